@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.25)
+project(camshaft VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "An inference compiler and runtime for CPUs and NVIDIA GPUs")
+
+option(CAMSHAFT_TESTS "Build the C++ tests" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+# Most of the code is the compiler, which gains little from optimisation and would take twice as long to build.
+# The loops that matter ask for more with camshaft_optimize.
+set(CAMSHAFT_BASE_OPTIMIZATION -O1 CACHE STRING "The optimisation level of code that is not speed-critical")
+set(CMAKE_CXX_FLAGS_RELEASE ${CAMSHAFT_BASE_OPTIMIZATION})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers -fno-semantic-interposition)
+
+include(cmake/dependencies.cmake)
+include(cmake/components.cmake)
+
+add_library(camshaft SHARED)
+add_library(camshaft::camshaft ALIAS camshaft)
+target_compile_features(camshaft PUBLIC cxx_std_20)
+target_include_directories(camshaft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_link_libraries(camshaft PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(camshaft PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-Bsymbolic-functions)
+
+# Each folder of src/ may import only from those before it.
+foreach(folder base graph reference passes plan cpu cuda formats engine)
+  add_subdirectory(src/${folder})
+endforeach()
+
+if(CAMSHAFT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,20 @@
+# Every dependency is used header-only, so the built library needs only the C++ runtime.
+find_package(Threads REQUIRED)
+add_library(camshaft_dependencies INTERFACE)
+
+function(camshaft_require_header header package)
+  string(MAKE_C_IDENTIFIER "CAMSHAFT_INCLUDE_${package}" folder)
+  find_path(${folder} ${header})
+  if(NOT ${folder})
+    message(FATAL_ERROR "Camshaft needs <${header}>. On Debian or Ubuntu: apt-get install ${package}")
+  endif()
+  target_include_directories(camshaft_dependencies SYSTEM INTERFACE ${${folder}})
+endfunction()
+
+camshaft_require_header(fmt/core.h libfmt-dev)
+camshaft_require_header(protozero/pbf_reader.hpp libprotozero-dev)
+camshaft_require_header(flatbuffers/flatbuffers.h libflatbuffers-dev)
+camshaft_require_header(xxhash.h libxxhash-dev)
+camshaft_require_header(hwy/highway.h libhwy-dev)
+camshaft_require_header(nlohmann/json.hpp nlohmann-json3-dev)
+camshaft_require_header(CLI/CLI.hpp libcli11-dev)

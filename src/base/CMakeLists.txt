@@ -1,0 +1,2 @@
+camshaft_component(base)
+camshaft_optimize(convert.cpp)

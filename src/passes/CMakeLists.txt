@@ -1,0 +1,1 @@
+camshaft_component(passes)

@@ -1,0 +1,22 @@
+// What can be known about a value's contents before anything runs.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace camshaft {
+
+/// Works out contents on demand, and remembers them. It must not outlive a pruning of the graphs that it has seen.
+class KnownValues {
+ public:
+  /// The value's contents, if they follow from constants and static sizes alone and are not too large to fold.
+  /// Parameters and random numbers are never known. Otherwise, no tensor.
+  Tensor constant(Value value);
+  /// The elements of a small integer or boolean tensor, in row-major order, if they follow from constants and sizes.
+  std::optional<Dims> contents(Value value);
+
+ private:
+  ValueMap<Tensor> constants_;
+  ValueMap<std::optional<Dims>> contents_;
+};
+
+}  // namespace camshaft
