@@ -1,1 +1,2 @@
 camshaft_component(cpu)
+camshaft_optimize(thread_pool.cpp)
