@@ -1,1 +1,2 @@
 camshaft_component(reference)
+camshaft_optimize(elementwise.cpp heavy.cpp)

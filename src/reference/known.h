@@ -15,6 +15,12 @@ class KnownValues {
   std::optional<Dims> contents(Value value);
 
  private:
+  /// Fills both maps for `value` and for what it needs.
+  void visit(Value value);
+  /// Fills both maps for the results of a node whose inputs are all known.
+  void work_out(const Node& node);
+  std::optional<Dims> derive_contents(const Node& node);
+
   ValueMap<Tensor> constants_;
   ValueMap<std::optional<Dims>> contents_;
 };
