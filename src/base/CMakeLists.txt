@@ -1,2 +1,2 @@
 camshaft_component(base)
-camshaft_optimize(convert.cpp)
+camshaft_optimize(convert.cpp dim_values.cpp)
