@@ -1,0 +1,1 @@
+"""Times Camshaft beside its peers: `python -m bench --help`."""
