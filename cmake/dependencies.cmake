@@ -1,5 +1,7 @@
-# Every dependency is used header-only, so the built library needs only the C++ runtime.
+# Every dependency is used header-only or linked statically, so the built library needs only the C++ runtime.
 find_package(Threads REQUIRED)
+set(ZLIB_USE_STATIC_LIBS ON)
+find_package(ZLIB REQUIRED)
 add_library(camshaft_dependencies INTERFACE)
 
 function(camshaft_require_header header package)

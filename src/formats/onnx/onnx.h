@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "camshaft/tensor_file.h"
 #include "formats/model_source.h"
 
 namespace camshaft {
@@ -14,11 +15,6 @@ std::unique_ptr<ModelSource> open_onnx(const std::filesystem::path& path);
 std::unique_ptr<ModelSource> parse_onnx(std::string_view bytes);
 /// The inverse of `ModelSource::serialize`, given that source's weights in order.
 std::unique_ptr<ModelSource> restore_onnx(std::string_view bytes, std::vector<std::shared_ptr<Weight>> weights);
-
-struct NamedTensor {
-  std::string name;
-  Tensor tensor;
-};
 
 /// A `TensorProto`, or a `SequenceProto` or `OptionalProto` if `expected` is a container.
 NamedTensor parse_onnx_tensor(std::string_view bytes, DType expected = DType::f32);
