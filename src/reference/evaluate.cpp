@@ -150,16 +150,6 @@ Tensors evaluate_loop(const Node& node, const Loop& op, const Tensors& inputs, c
   return results;
 }
 
-Tensors call(std::string_view name, const Tensors& inputs) {
-  using namespace reference;
-  for (const auto family : {numeric_functions()}) {
-    for (const HostFunction& function : family) {
-      if (function.name == name) return function.run(inputs);
-    }
-  }
-  unsupported("there is no host function \"{}\"", name);
-}
-
 Tensors read_sizes(const Node& node, const Tensor& integers, SizeValues& sizes) {
   const Ints values = to_ints(integers);
   for (size_t i = 0; i < node.defines.size(); ++i) sizes.set(node.defines[i], values.at(i));
@@ -175,7 +165,7 @@ Tensors evaluate_kind(const Node& node, const Tensors& inputs, Evaluation& evalu
   if (node.as<ReadSizes>()) return read_sizes(node, inputs[0], evaluation.sizes);
   if (const auto* op = node.as<If>()) return evaluate_if(*op, inputs, evaluation);
   if (const auto* op = node.as<Loop>()) return evaluate_loop(node, *op, inputs, evaluation);
-  if (const auto* op = node.as<Call>()) return call(op->function, inputs);
+  if (const auto* op = node.as<Call>()) return reference::call(op->function, inputs);
   return evaluate_composite(node, inputs, evaluation);
 }
 
@@ -211,13 +201,6 @@ ValueMap<Tensor> bind_inputs(const Graph& graph, const Tensors& inputs, SizeValu
 }
 
 }  // namespace
-
-const Tensor& reference::argument(const Tensors& inputs, size_t index, int rank) {
-  require(index < inputs.size(), "at least {} inputs are needed, but there are {}", index + 1, inputs.size());
-  require(rank == any_rank || inputs[index].rank() == rank, "input {} must have rank {}, but has the shape {}", index,
-          rank, inputs[index].shape());
-  return inputs[index];
-}
 
 Tensors evaluate(const Node& node, const Tensors& inputs, Evaluation& evaluation) try {
   SizeValues& sizes = evaluation.sizes;

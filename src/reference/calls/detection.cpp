@@ -1,0 +1,208 @@
+// Host functions of object detectors: suppressing boxes, and pooling regions of an image.
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/tensor.h"
+#include "reference/calls.h"
+
+namespace camshaft::reference {
+namespace {
+
+/// Two opposite corners, the lower coordinates first.
+struct Box {
+  explicit Box(const float* corners)
+      : low{std::min(corners[0], corners[2]), std::min(corners[1], corners[3])},
+        high{std::max(corners[0], corners[2]), std::max(corners[1], corners[3])} {}
+  float area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
+  std::array<float, 2> low, high;
+};
+
+float intersection_over_union(const Box& a, const Box& b) {
+  const float height = std::min(a.high[0], b.high[0]) - std::max(a.low[0], b.low[0]);
+  const float width = std::min(a.high[1], b.high[1]) - std::max(a.low[1], b.low[1]);
+  return height > 0 && width > 0 ? height * width / (a.area() + b.area() - height * width) : 0;
+}
+
+struct Suppression {
+  int64_t limit;
+  float max_overlap;
+  double min_score;  ///< exclusive; NaN lets every score in
+
+  /// The indices of the boxes that remain, best first.
+  Ints select(const float* boxes, const float* scores, int64_t count) const {
+    std::vector<std::pair<float, int64_t>> candidates;
+    for (int64_t i = 0; i < count; ++i) {
+      if (!std::isnan(scores[i]) && (std::isnan(min_score) || scores[i] > min_score))
+        candidates.emplace_back(-scores[i], i);
+    }
+    std::sort(candidates.begin(), candidates.end());
+    Ints indices;
+    std::vector<Box> kept;
+    for (const auto& [score, index] : candidates) {
+      if (std::ssize(kept) >= limit) break;
+      const Box box(boxes + index * 4);
+      const auto hides = [&](const Box& better) { return intersection_over_union(box, better) > max_overlap; };
+      if (std::any_of(kept.begin(), kept.end(), hides)) continue;
+      kept.push_back(box);
+      indices.push_back(index);
+    }
+    return indices;
+  }
+};
+
+/// (corners[batch, 1 or classes, boxes, 4], scores[batch, classes, boxes], limit for each class, greatest overlap,
+/// score to exceed) -> rows of (batch, class, box)
+Tensors non_max_suppression(const Tensors& inputs) {
+  const Tensor boxes = argument(inputs, 0, 4).cast(DType::f32), scores = argument(inputs, 1, 3).cast(DType::f32);
+  const Suppression suppression{integer_argument(inputs, 2), static_cast<float>(number_argument(inputs, 3)),
+                                number_argument(inputs, 4)};
+  const int64_t batch = scores.shape()[0], classes = scores.shape()[1], count = scores.shape()[2];
+  const bool shared = boxes.shape()[1] == 1;
+  require(boxes.shape() == Shape{batch, shared ? 1 : classes, count, 4}, "boxes of shape {} do not suit scores of {}",
+          boxes.shape(), scores.shape());
+  Ints rows;
+  for (int64_t i = 0; i * count < scores.count(); ++i) {
+    const float* corners = boxes.values<float>().data() + (shared ? i / classes : i) * count * 4;
+    for (const int64_t box : suppression.select(corners, scores.values<float>().data() + i * count, count))
+      rows.insert(rows.end(), {i / classes, i % classes, box});
+  }
+  return {Tensor::of({std::ssize(rows) / 3, 3}, rows)};
+}
+
+/// The inputs that both kinds of pooling begin with: (x[N, H, W, C], regions[R, 4] as (x1, y1, x2, y2) in pixels,
+/// each region's image[R], the result's height, its width). The result is [R, height, width, C].
+struct Regions {
+  explicit Regions(const Tensors& inputs)
+      : x(argument(inputs, 0, 4).cast(DType::f32)),
+        corners(argument(inputs, 1, 2).cast(DType::f32)),
+        images(to_ints(argument(inputs, 2, 1))),
+        result(DType::f32,
+               {std::ssize(images), integer_argument(inputs, 3), integer_argument(inputs, 4), x.shape()[3]}) {
+    require(corners.shape() == Shape{std::ssize(images), 4}, "{} regions cannot have the shape {}", images.size(),
+            corners.shape());
+    for (const int64_t image : images)
+      require(image >= 0 && image < x.shape()[0], "batch index {} is out of range for {} images", image, x.shape()[0]);
+  }
+
+  /// Where a region begins and ends along axis 1 or 2.
+  float begin(size_t region, int axis) const { return corners.values<float>()[region * 4 + 2 - axis]; }
+  float end(size_t region, int axis) const { return corners.values<float>()[region * 4 + 4 - axis]; }
+  const float* pixel(size_t region, int64_t row, int64_t column) const {
+    const Shape& shape = x.shape();
+    return static_cast<const float*>(x.data()) + ((images[region] * shape[1] + row) * shape[2] + column) * shape[3];
+  }
+
+  Tensor x, corners;
+  Ints images;
+  Tensor result;
+};
+
+struct Tap {
+  int64_t index;
+  float weight;
+};
+
+/// For each bin along one axis, two taps for each of its evenly spread samples. Those beyond the image weigh nothing.
+std::vector<std::vector<Tap>> sample_bins(const Regions& regions, size_t region, int axis, int64_t samples,
+                                          float min_extent) {
+  const int64_t size = regions.x.shape()[axis], bins = regions.result.shape()[axis];
+  const float begin = regions.begin(region, axis);
+  const float step = std::max(regions.end(region, axis) - begin, min_extent) / static_cast<float>(bins);
+  const float count = samples > 0 ? static_cast<float>(samples) : std::ceil(step);
+  constexpr float max_samples = 1 << 14;
+  require(count <= max_samples, "region {} needs {} samples in each bin, which is too many", region, count);
+  std::vector<std::vector<Tap>> taps(bins);
+  for (int64_t bin = 0; bin < bins; ++bin) {
+    for (int i = 0; static_cast<float>(i) < count; ++i) {
+      const float place = begin + static_cast<float>(bin) * step + (static_cast<float>(i) + 0.5f) * step / count;
+      const bool inside = place >= -1 && place <= static_cast<float>(size);
+      const float clamped = inside ? std::clamp(place, 0.f, static_cast<float>(size - 1)) : 0;
+      const int64_t low = std::min(static_cast<int64_t>(clamped), size - 1);
+      const float fraction = clamped - static_cast<float>(low);
+      taps[bin].push_back({low, inside ? 1 - fraction : 0});
+      taps[bin].push_back({std::min(low + 1, size - 1), fraction});
+    }
+  }
+  return taps;
+}
+
+void pool_taps(const Regions& regions, size_t region, const std::vector<Tap>& rows, const std::vector<Tap>& columns,
+               bool use_max, float* __restrict to) {
+  const int64_t channels = regions.x.shape()[3];
+  if (use_max && !rows.empty() && !columns.empty()) std::fill_n(to, channels, -INFINITY);
+  const float share = use_max ? 1 : 4 / static_cast<float>(rows.size() * columns.size());
+  for (const Tap& row : rows) {
+    for (const Tap& column : columns) {
+      const float weight = row.weight * column.weight * share;
+      const float* from = regions.pixel(region, row.index, column.index);
+      for (int64_t c = 0; c < channels; ++c)
+        to[c] = use_max ? std::max(to[c], weight * from[c]) : to[c] + weight * from[c];
+    }
+  }
+}
+
+/// (`Regions`..., samples along each side of a bin or 0 for one a pixel, a region's least extent, max rather than mean)
+Tensors roi_align(const Tensors& inputs) {
+  Regions regions(inputs);
+  const int64_t samples = integer_argument(inputs, 5);
+  const auto min_extent = static_cast<float>(number_argument(inputs, 6));
+  const bool use_max = integer_argument(inputs, 7) != 0;
+  float* to = regions.result.values<float>().data();
+  const bool empty = regions.x.count() == 0 || regions.result.count() == 0;
+  for (size_t region = 0; !empty && region < regions.images.size(); ++region) {
+    const auto column_bins = sample_bins(regions, region, 2, samples, min_extent);
+    for (const std::vector<Tap>& rows : sample_bins(regions, region, 1, samples, min_extent)) {
+      for (const std::vector<Tap>& columns : column_bins) {
+        pool_taps(regions, region, rows, columns, use_max, to);
+        to += regions.x.shape()[3];
+      }
+    }
+  }
+  return {regions.result.cast(inputs[0].dtype())};
+}
+
+/// The whole pixels that a bin covers along one axis, as a half-open range.
+std::pair<int64_t, int64_t> bin_range(const Regions& regions, size_t region, int axis, int64_t bin) {
+  const float begin = std::round(regions.begin(region, axis)), end = std::round(regions.end(region, axis));
+  const float step = std::max(end - begin + 1, 1.f) / static_cast<float>(regions.result.shape()[axis]);
+  const int64_t size = regions.x.shape()[axis];
+  const auto clamped = [&](double place) {
+    return place > 0 ? static_cast<int64_t>(std::min(place, static_cast<double>(size))) : 0;
+  };
+  return {clamped(begin + std::floor(static_cast<float>(bin) * step)),
+          clamped(begin + std::ceil(static_cast<float>(bin + 1) * step))};
+}
+
+/// (`Regions`...). An empty bin gives 0.
+Tensors max_roi_pool(const Tensors& inputs) {
+  Regions regions(inputs);
+  const int64_t height = regions.result.shape()[1], width = regions.result.shape()[2], channels = regions.x.shape()[3];
+  for (int64_t bin = 0; bin * channels < regions.result.count(); ++bin) {
+    const size_t region = bin / width / height;
+    const auto [top, bottom] = bin_range(regions, region, 1, bin / width % height);
+    const auto [left, right] = bin_range(regions, region, 2, bin % width);
+    float* to = regions.result.values<float>().data() + bin * channels;
+    for (int64_t row = top; row < bottom; ++row) {
+      for (int64_t column = left; column < right; ++column) {
+        const float* from = regions.pixel(region, row, column);
+        const bool first = row == top && column == left;
+        for (int64_t c = 0; c < channels; ++c) to[c] = first ? from[c] : std::max(to[c], from[c]);
+      }
+    }
+  }
+  return {regions.result.cast(inputs[0].dtype())};
+}
+
+constexpr HostFunction functions[] = {
+    {"max_roi_pool", max_roi_pool},
+    {"non_max_suppression", non_max_suppression},
+    {"roi_align", roi_align},
+};
+
+}  // namespace
+
+std::span<const HostFunction> detection_functions() { return functions; }
+
+}  // namespace camshaft::reference
