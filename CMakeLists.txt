@@ -36,6 +36,8 @@ foreach(folder base graph reference passes plan cpu cuda formats engine)
   add_subdirectory(src/${folder})
 endforeach()
 
+add_subdirectory(python)
+
 if(CAMSHAFT_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -53,6 +53,8 @@ struct EngineSummary {
   std::vector<std::string> fallbacks;
   /// Anything else that a user should know, such as a precision that the device lacks.
   std::vector<std::string> notes;
+  /// What the engine was tuned for, with the shapes of other inputs added where they follow.
+  std::vector<Shapes> shapes;
 };
 
 enum class Location : uint8_t { host, device };

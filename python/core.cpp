@@ -1,0 +1,204 @@
+// camshaft._core: the public C++ API, bound as it is. The Python package above it knows about NumPy.
+//
+// Every call that may take one of the library's locks lets go of the GIL first, because the log callback takes the GIL
+// from threads that hold those locks.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "camshaft/engine.h"
+
+namespace camshaft {
+namespace {
+
+namespace nb = nanobind;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Bytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+std::span<const std::byte> as_span(const Bytes& bytes) { return std::as_bytes(std::span(bytes.data(), bytes.size())); }
+
+std::filesystem::path as_path(const nb::bytes& encoded) { return std::string_view(encoded.c_str(), encoded.size()); }
+
+/// Messages quote names from files, which need not be UTF-8.
+nb::object as_text(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
+}
+
+DType dtype_named(std::string_view name) {
+  for (int code = 0; code <= static_cast<int>(DType::optional); ++code) {
+    if (to_string(static_cast<DType>(code)) == name) return static_cast<DType>(code);
+  }
+  throw Error(ErrorKind::invalid, "there is no element type named " + std::string(name));
+}
+
+void raise_error(std::string_view message, ErrorKind kind) {
+  constexpr const char* kinds[] = {"invalid", "unsupported", "device", "internal"};
+  const nb::object type = nb::module_::import_("camshaft._errors").attr("Error");
+  PyErr_SetObject(type.ptr(), type(as_text(message), kinds[static_cast<int>(kind)]).ptr());
+}
+
+void translate_exception(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    raise_error(error.what(), error.kind());
+  }
+}
+
+void forward_log(bool enabled) {
+  if (!enabled) return set_log_callback({});
+  set_log_callback([](LogLevel level, std::string_view message) {
+    constexpr const char* methods[] = {"debug", "info", "warning"};
+    const nb::gil_scoped_acquire gil;
+    const nb::object logger = nb::module_::import_("logging").attr("getLogger")("camshaft");
+    logger.attr(methods[static_cast<int>(level)])(as_text(message));
+  });
+}
+
+Tensor tensor_of_numbers(std::string_view dtype, Shape shape, const Bytes& bytes) {
+  Tensor tensor = Tensor::borrow(dtype_named(dtype), std::move(shape), bytes.data(), std::make_shared<Bytes>(bytes));
+  if (tensor.dtype() >= DType::string || tensor.bytes() != bytes.size()) {
+    throw Error(ErrorKind::invalid, "the bytes do not suit the tensor's type and shape");
+  }
+  return tensor;
+}
+
+Tensor tensor_of_strings(Shape shape, const std::vector<nb::bytes>& encoded) {
+  std::vector<std::string> strings;
+  strings.reserve(encoded.size());
+  for (const nb::bytes& bytes : encoded) strings.emplace_back(bytes.c_str(), bytes.size());
+  return Tensor::of(std::move(shape), strings);
+}
+
+Tensor tensor_of_items(std::string_view container, const std::vector<Tensor>& items) {
+  Tensor tensor(dtype_named(container), {static_cast<int64_t>(items.size())});
+  std::copy(items.begin(), items.end(), tensor.values<Tensor>().begin());
+  return tensor;
+}
+
+void bind_tensor(nb::module_& module) {
+  nb::class_<Tensor>(module, "Tensor")
+      .def_static("of_numbers", tensor_of_numbers)
+      .def_static("of_strings", tensor_of_strings)
+      .def_static("of_items", tensor_of_items)
+      .def_prop_ro("dtype", [](const Tensor& tensor) { return to_string(tensor.dtype()); })
+      .def_prop_ro("shape", &Tensor::shape)
+      .def(
+          "numbers",
+          [](Tensor& tensor) { return nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>(tensor.data(), {tensor.bytes()}); },
+          nb::rv_policy::reference_internal)
+      .def("strings",
+           [](const Tensor& tensor) {
+             nb::list strings;
+             for (const std::string& text : tensor.values<std::string>()) {
+               strings.append(nb::bytes(text.data(), text.size()));
+             }
+             return strings;
+           })
+      .def("items", [](const Tensor& tensor) {
+        return std::vector<Tensor>(tensor.values<Tensor>().begin(), tensor.values<Tensor>().end());
+      });
+}
+
+void bind_records(nb::module_& module) {
+  nb::class_<BuildOptions>(module, "BuildOptions")
+      .def(nb::init<>())
+      .def_rw("device", &BuildOptions::device)
+      .def_rw("precision", &BuildOptions::precision)
+      .def_rw("shapes", &BuildOptions::shapes)
+      .def_rw("arch", &BuildOptions::arch)
+      .def_rw("threads", &BuildOptions::threads)
+      .def_rw("progress", &BuildOptions::progress);
+  nb::class_<LoadOptions>(module, "LoadOptions")
+      .def(nb::init<>())
+      .def_rw("device", &LoadOptions::device)
+      .def_rw("threads", &LoadOptions::threads);
+  nb::class_<TensorInfo>(module, "TensorInfo")
+      .def_ro("name", &TensorInfo::name)
+      .def_prop_ro("dtype", [](const TensorInfo& info) { return to_string(info.dtype); })
+      .def_ro("shape", &TensorInfo::shape)
+      .def_ro("size_names", &TensorInfo::size_names)
+      .def_prop_ro("item_dtype", [](const TensorInfo& info) { return to_string(info.item_dtype); })
+      .def_ro("has_default", &TensorInfo::has_default);
+  nb::class_<EngineSummary>(module, "EngineSummary")
+      .def_ro("device", &EngineSummary::device)
+      .def_ro("precision", &EngineSummary::precision)
+      .def_ro("steps", &EngineSummary::steps)
+      .def_ro("weight_bytes", &EngineSummary::weight_bytes)
+      .def_ro("fallbacks", &EngineSummary::fallbacks)
+      .def_ro("notes", &EngineSummary::notes)
+      .def_ro("shapes", &EngineSummary::shapes);
+}
+
+void bind_context(nb::module_& module) {
+  nb::class_<Context>(module, "Context")
+      .def("set_input",
+           [](Context& context, std::string_view name, const Tensor& tensor) { context.set_input(name, tensor); })
+      .def("set_seed", &Context::set_seed)
+      .def("run", &Context::run, Unlocked())
+      .def("time_run", &Context::time_run, Unlocked())
+      .def("output_shape", &Context::output_shape, Unlocked())
+      .def("output", &Context::output, Unlocked());
+}
+
+/// Calls `make` without the GIL, on a path that `os.fsencode` has encoded.
+template <class Options, Engine (*make)(const std::filesystem::path&, const Options&)>
+Engine from_file(const nb::bytes& encoded, const Options& options) {
+  const std::filesystem::path path = as_path(encoded);
+  const nb::gil_scoped_release unlocked;
+  return make(path, options);
+}
+
+void save(const Engine& engine, const nb::bytes& encoded) {
+  const std::filesystem::path path = as_path(encoded);
+  const nb::gil_scoped_release unlocked;
+  engine.save(path);
+}
+
+nb::bytes serialize(const Engine& engine) {
+  std::vector<std::byte> bytes;
+  {
+    const nb::gil_scoped_release unlocked;
+    bytes = engine.serialize();
+  }
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+void bind_engine(nb::module_& module) {
+  nb::class_<Engine>(module, "Engine")
+      .def("inputs", &Engine::inputs, nb::rv_policy::copy)
+      .def("outputs", &Engine::outputs, nb::rv_policy::copy)
+      .def("metadata", &Engine::metadata)
+      .def("summary", &Engine::summary, Unlocked())
+      .def("run", &Engine::run, Unlocked())
+      .def("create_context", &Engine::create_context, Unlocked())
+      .def("save", save)
+      .def("serialize", serialize);
+  module.def("build_file", from_file<BuildOptions, build>);
+  module.def("load_file", from_file<LoadOptions, load>);
+  module.def(
+      "build_bytes", [](const Bytes& bytes, const BuildOptions& options) { return build(as_span(bytes), options); },
+      Unlocked());
+  module.def(
+      "load_bytes", [](const Bytes& bytes, const LoadOptions& options) { return load(as_span(bytes), options); },
+      Unlocked());
+}
+
+}  // namespace
+}  // namespace camshaft
+
+NB_MODULE(_core, module) {
+  nanobind::set_leak_warnings(false);  // A program may well hold an engine until it exits.
+  nanobind::register_exception_translator(camshaft::translate_exception);
+  module.attr("version") = CAMSHAFT_VERSION;
+  module.def("forward_log", camshaft::forward_log, camshaft::Unlocked());
+  camshaft::bind_tensor(module);
+  camshaft::bind_records(module);
+  camshaft::bind_context(module);
+  camshaft::bind_engine(module);
+}

@@ -1,0 +1,216 @@
+// Building and loading: choosing a device, and getting a portable model to compile for it.
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "cpu/backend.h"
+#include "cuda/backend.h"
+#include "engine/engine_file.h"
+#include "engine/engine_state.h"
+#include "engine/narrow.h"
+#include "formats/onnx/onnx.h"
+
+namespace camshaft {
+namespace {
+
+using Notes = std::vector<std::string>;
+
+struct Device {
+  enum class Kind : uint8_t { automatic, cpu, cuda };
+  Kind kind = Kind::automatic;
+  int index = 0;
+};
+
+Device parse_device(std::string_view text) {
+  if (text == "auto") return {};
+  if (text == "cpu") return {Device::Kind::cpu};
+  if (text == "cuda") return {Device::Kind::cuda};
+  if (constexpr std::string_view prefix = "cuda:"; text.starts_with(prefix)) {
+    int index = -1;
+    const char* end = text.data() + text.size();
+    if (std::from_chars(text.data() + prefix.size(), end, index).ptr == end && index >= 0)
+      return {Device::Kind::cuda, index};
+  }
+  invalid("the device must be auto, cpu, cuda or cuda:N, not \"{}\"", text);
+}
+
+Precision parse_precision(std::string_view text) {
+  if (text.empty()) return Precision::fp32;
+  const auto names = enum_names(Precision{});
+  const auto found = std::ranges::find(names, text);
+  require(found != names.end(), "the precision must be one of {}, not \"{}\"", join(names), text);
+  return static_cast<Precision>(found - names.begin());
+}
+
+std::shared_ptr<Backend> cpu_backend(int threads) {
+  require(threads >= 0, "the number of threads cannot be {}", threads);
+  return make_cpu_backend(threads);
+}
+
+std::string device_kind(const Backend& backend) { return backend.is_host() ? "cpu" : "cuda"; }
+
+Engine make_engine(PortableModel model, std::shared_ptr<Backend> backend, const CompileOptions& options, Notes notes) {
+  if (!backend->supports(model.precision)) {
+    notes.push_back(
+        format("{} has no {} arithmetic, so the engine computes in fp32", backend->description(), model.precision));
+  }
+  if (model.variants.empty()) {
+    notes.emplace_back("the model's ranks or axes depend on its inputs, so it is compiled when it first runs");
+  }
+  auto compiled = std::make_shared<CompiledModel>(std::move(model), std::move(backend), options);
+  return Engine(std::make_shared<Engine::State>(std::move(compiled), std::move(notes)));
+}
+
+// ---- Building ----
+
+std::shared_ptr<Backend> backend_for_build(const BuildOptions& options, Notes& notes) {
+  const Device device = parse_device(options.device);
+  if (!options.arch.empty()) {
+    require(device.kind != Device::Kind::cpu, "{} is a GPU's architecture, but the device is cpu", options.arch);
+    return make_cuda_compiler(options.arch);
+  }
+  if (device.kind == Device::Kind::cuda) return make_cuda_backend(device.index);
+  if (device.kind == Device::Kind::automatic && cuda_device_problem(0).empty()) {
+    const std::string problem = cuda_compiler_problem();
+    if (problem.empty()) return make_cuda_backend(0);
+    notes.push_back(format("built for the CPU, although there is a GPU: {}", problem));
+  }
+  return cpu_backend(options.threads);
+}
+
+std::vector<Variant> import_variants(const ModelSource& source, const std::vector<Shapes>& tuning_shapes) {
+  std::vector<Variant> variants;
+  for (const Shapes& shapes : tuning_shapes.empty() ? std::vector<Shapes>(1) : tuning_shapes) {
+    const Samples samples = samples_for(source.inputs(), shapes);
+    SizeValues sizes;
+    const auto serves = [&](const Variant& variant) { return guards_hold(variant, source.inputs(), samples, sizes); };
+    if (std::ranges::any_of(variants, serves)) continue;
+    if (std::optional<Variant> variant = make_variant(source, samples)) variants.push_back(std::move(*variant));
+  }
+  return variants;
+}
+
+/// The source's weights, and then any others that the graphs use.
+std::vector<StoredWeight> collect_weights(const ModelSource& source, const std::vector<Variant>& variants) {
+  std::vector<StoredWeight> weights;
+  std::set<const Weight*> seen;
+  const auto add = [&](const std::vector<std::shared_ptr<Weight>>& more) {
+    for (const auto& weight : more) {
+      if (seen.insert(weight.get()).second) weights.push_back({weight, weight->dtype()});
+    }
+  };
+  add(source.weights());
+  for (const Variant& variant : variants) add(weights_of(*variant.graph));
+  return weights;
+}
+
+/// Rounds before anything is planned, so that an engine gives the same results before saving and after loading.
+void narrow_weights(std::vector<StoredWeight>& weights, DType half) {
+  for (StoredWeight& stored : weights) {
+    const Tensor narrow = narrow_weight(stored.weight->read_stored(), half);
+    if (!narrow) continue;
+    stored.weight->move_to([narrow] { return narrow; });
+    stored.dtype = half;
+  }
+}
+
+Engine build_from(const std::function<std::unique_ptr<ModelSource>()>& open, const BuildOptions& options) {
+  const auto report = [&](std::string_view stage) {
+    if (options.progress) options.progress(stage, 0);
+  };
+  Notes notes;
+  const Precision precision = parse_precision(options.precision);
+  auto backend = backend_for_build(options, notes);
+
+  report("reading");
+  std::unique_ptr<ModelSource> source = open();
+  report("optimising");
+  PortableModel model{
+      .inputs = source->inputs(),
+      .outputs = source->outputs(),
+      .metadata = source->metadata(),
+      .variants = import_variants(*source, options.shapes),
+      .source = StoredSource{std::string(source->format_name()), source->serialize(), source->weights().size()},
+      .precision = precision,
+      .tuning_shapes = options.shapes,
+      .device_kind = device_kind(*backend)};
+  model.weights = collect_weights(*source, model.variants);
+  source.reset();
+  if ((precision == Precision::fp16 || precision == Precision::bf16) && backend->supports(precision)) {
+    narrow_weights(model.weights, precision == Precision::fp16 ? DType::f16 : DType::bf16);
+  }
+  const CompileOptions compile{.time_tactics = backend->can_run(), .progress = options.progress};
+  return make_engine(std::move(model), std::move(backend), compile, std::move(notes));
+}
+
+// ---- Loading ----
+
+/// `reason`, if there is one, says why this is not the kind of device that the engine was built for.
+Engine load_on(PortableModel model, std::shared_ptr<Backend> backend, const std::string& reason) {
+  Notes notes;
+  if (!model.planned_devices.contains(backend->identity())) {
+    notes.push_back(format("the engine was built for {}, and has been planned again for {}{}{}",
+                           join(model.planned_devices, " and "), backend->description(), reason.empty() ? "" : ": ",
+                           reason));
+  } else if (!reason.empty()) {
+    notes.push_back(format("the engine runs on {}: {}", backend->description(), reason));
+  }
+  return make_engine(std::move(model), std::move(backend), {}, std::move(notes));
+}
+
+Engine load_from(EngineBytes bytes, const LoadOptions& options) {
+  const Device device = parse_device(options.device.empty() ? "auto" : options.device);
+  const auto file = std::make_shared<const EngineBytes>(std::move(bytes));
+  PortableModel model = read_engine(file);
+  if (device.kind != Device::Kind::automatic) {
+    auto backend = device.kind == Device::Kind::cpu ? cpu_backend(options.threads) : make_cuda_backend(device.index);
+    model.device_kind = device_kind(*backend);
+    return load_on(std::move(model), std::move(backend), "");
+  }
+  const bool built_for_gpu = model.device_kind == "cuda";
+  if (!built_for_gpu && options.device.empty()) return load_on(std::move(model), cpu_backend(options.threads), "");
+
+  std::string problem = cuda_device_problem(0);
+  if (problem.empty()) {
+    // Whether the stored code serves this GPU, so that no compiler is needed, shows only in planning.
+    try {
+      return load_on(std::move(model), make_cuda_backend(0), "");
+    } catch (const Error& error) {
+      problem = cuda_compiler_problem();
+      if (problem.empty() || error.kind() == ErrorKind::invalid) throw;
+    }
+    model = read_engine(file);
+  }
+  return load_on(std::move(model), cpu_backend(options.threads), built_for_gpu ? problem : "");
+}
+
+std::string_view as_text(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+}  // namespace
+
+Engine build(const std::filesystem::path& model, const BuildOptions& options) {
+  return build_from([&] { return open_onnx(model); }, options);
+}
+
+Engine build(std::span<const std::byte> model, const BuildOptions& options) {
+  return build_from([&] { return parse_onnx(as_text(model)); }, options);
+}
+
+Engine load(const std::filesystem::path& engine, const LoadOptions& options) {
+  const auto file = std::make_shared<const FileReader>(engine);
+  const auto read = [file](uint64_t offset, void* to, size_t count) { file->read(offset, to, count); };
+  return load_from({format("\"{}\"", engine), file->size(), read}, options);
+}
+
+Engine load(std::span<const std::byte> engine, const LoadOptions& options) {
+  const auto read = [engine](uint64_t offset, void* to, size_t count) {
+    std::memcpy(to, engine.data() + offset, count);
+  };
+  return load_from({"the data", engine.size(), read}, options);
+}
+
+}  // namespace camshaft

@@ -1,0 +1,109 @@
+#include "engine/compiled_model.h"
+
+#include <cstdlib>
+
+#include "base/error.h"
+#include "formats/onnx/onnx.h"
+
+namespace camshaft {
+namespace {
+
+/// Beyond this many variants made for runs, the oldest is dropped, so that odd inputs cannot fill the memory.
+constexpr size_t max_later_variants = 64;
+
+/// For each variant, the sizes of the tuning shapes that it would run.
+std::vector<std::vector<SizeValues>> tuning_sizes(const PortableModel& model) {
+  std::vector<std::vector<SizeValues>> tunings(model.variants.size());
+  for (const Shapes& shapes : model.tuning_shapes) {
+    const Samples samples = samples_for(model.inputs, shapes);
+    SizeValues sizes;
+    for (size_t i = 0; i < model.variants.size(); ++i) {
+      if (!guards_hold(model.variants[i], model.inputs, samples, sizes)) continue;
+      enforce_checks(*model.variants[i].graph, sizes);
+      tunings[i].push_back(sizes);
+      break;
+    }
+  }
+  return tunings;
+}
+
+}  // namespace
+
+CompiledModel::CompiledModel(PortableModel model, std::shared_ptr<Backend> backend, const CompileOptions& options)
+    : model_(std::move(model)),
+      backend_(std::move(backend)),
+      precision_(backend_->supports(model_.precision) ? model_.precision : Precision::fp32),
+      weights_(make_weight_cache(backend_)) {
+  backend_->import_code(model_.code);
+  auto tunings = tuning_sizes(model_);
+  for (size_t i = 0; i < model_.variants.size(); ++i) {
+    variants_.push_back(plan(model_.variants[i], std::move(tunings[i]), options));
+    for (const auto& [step, tactic] : variants_.back()->plan->choices) model_.choices[step] = tactic;
+  }
+  model_.code.merge(backend_->export_code());
+  model_.planned_devices.insert(backend_->identity());
+  for (const StoredWeight& stored : model_.weights) stored.weight->detach();
+}
+
+std::vector<std::shared_ptr<const PlannedVariant>> CompiledModel::variants() const {
+  auto all = variants_;
+  const std::lock_guard lock(later_mutex_);
+  all.insert(all.end(), later_variants_.begin(), later_variants_.end());
+  return all;
+}
+
+std::shared_ptr<const PlannedVariant> CompiledModel::variant_for(const Samples& samples, SizeValues& sizes) {
+  for (const auto& planned : variants_) {
+    if (guards_hold(planned->variant, model_.inputs, samples, sizes)) return planned;
+  }
+  if (auto found = find_later_variant(samples, sizes)) return found;
+
+  const std::lock_guard planning(planning_mutex_);
+  if (auto found = find_later_variant(samples, sizes)) return found;  // Another thread has just made it.
+  std::optional<Variant> variant = make_variant(source(), samples);
+  if (!variant) unsupported("a rank or an axis in the model depends on data that it computes");
+  guards_hold(*variant, model_.inputs, samples, sizes);
+  auto planned = plan(std::move(*variant), {sizes}, {});
+
+  const std::lock_guard lock(later_mutex_);
+  if (later_variants_.size() == max_later_variants) later_variants_.pop_front();
+  return later_variants_.emplace_back(std::move(planned));
+}
+
+std::shared_ptr<const PlannedVariant> CompiledModel::plan(Variant variant, std::vector<SizeValues> tuning_sizes,
+                                                          const CompileOptions& options) {
+  const char* forced = std::getenv("CAMSHAFT_FORCE_TACTIC");
+  auto plan = make_plan(*variant.graph, backend_, *weights_,
+                        {.precision = precision_,
+                         .tuning_sizes = std::move(tuning_sizes),
+                         .known_choices = model_.choices,
+                         .time_tactics = options.time_tactics,
+                         .forced_tactic = forced != nullptr ? forced : "",
+                         .progress = options.progress});
+  return std::make_shared<const PlannedVariant>(PlannedVariant{std::move(variant), std::move(plan)});
+}
+
+std::shared_ptr<const PlannedVariant> CompiledModel::find_later_variant(const Samples& samples,
+                                                                        SizeValues& sizes) const {
+  const std::lock_guard lock(later_mutex_);
+  for (const auto& planned : later_variants_) {
+    if (guards_hold(planned->variant, model_.inputs, samples, sizes)) return planned;
+  }
+  return nullptr;
+}
+
+const ModelSource& CompiledModel::source() {
+  if (source_) return *source_;
+  require(model_.source.has_value(), "the inputs do not suit the engine, which takes {}",
+          variants_.empty() ? "none" : join(variants_[0]->variant.graph->inputs()));
+  if (model_.source->format != "onnx") unsupported("this release cannot import a {} model", model_.source->format);
+  std::vector<std::shared_ptr<Weight>> weights;
+  for (size_t i = 0; i < model_.source->weight_count; ++i) weights.push_back(model_.weights[i].weight);
+  auto source = restore_onnx(model_.source->bytes, std::move(weights));
+  require(source->inputs().size() == model_.inputs.size() && source->outputs().size() == model_.outputs.size(),
+          "the engine's source model has other inputs or outputs than the engine");
+  source_ = std::move(source);
+  return *source_;
+}
+
+}  // namespace camshaft

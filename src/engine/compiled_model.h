@@ -1,0 +1,56 @@
+// A portable model with its variants planned for one device.
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "engine/inputs.h"
+#include "engine/portable_model.h"
+
+namespace camshaft {
+
+struct PlannedVariant {
+  Variant variant;
+  std::shared_ptr<const Plan> plan;
+};
+
+struct CompileOptions {
+  bool time_tactics = false;
+  std::function<void(std::string_view stage, double done)> progress;
+};
+
+/// Any thread may use it.
+class CompiledModel {
+ public:
+  /// Plans every variant, adds what that settled to the model's cache, and detaches the weights from their files.
+  CompiledModel(PortableModel model, std::shared_ptr<Backend> backend, const CompileOptions& options);
+
+  const PortableModel& model() const { return model_; }
+  const std::shared_ptr<Backend>& backend() const { return backend_; }
+  /// The model's precision, or fp32 if the device lacks that.
+  Precision precision() const { return precision_; }
+  /// Those of the model, followed by those that runs have needed since.
+  std::vector<std::shared_ptr<const PlannedVariant>> variants() const;
+
+  /// The first variant whose guards hold, or else a new one. `sizes` is as for `guards_hold`.
+  std::shared_ptr<const PlannedVariant> variant_for(const Samples& samples, SizeValues& sizes);
+
+ private:
+  std::shared_ptr<const PlannedVariant> plan(Variant variant, std::vector<SizeValues> tuning_sizes,
+                                             const CompileOptions& options);
+  std::shared_ptr<const PlannedVariant> find_later_variant(const Samples& samples, SizeValues& sizes) const;
+  const ModelSource& source();
+
+  PortableModel model_;
+  std::shared_ptr<Backend> backend_;
+  Precision precision_;
+  std::shared_ptr<WeightCache> weights_;
+  std::vector<std::shared_ptr<const PlannedVariant>> variants_;
+
+  std::mutex planning_mutex_;  // held while a variant is made, which takes long
+  std::unique_ptr<ModelSource> source_;
+  mutable std::mutex later_mutex_;
+  std::deque<std::shared_ptr<const PlannedVariant>> later_variants_;
+};
+
+}  // namespace camshaft

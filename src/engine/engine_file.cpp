@@ -1,0 +1,114 @@
+#include "engine/engine_file.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "engine/checksum.h"
+#include "engine/description.h"
+
+namespace camshaft {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "engine files are little-endian");
+
+constexpr uint64_t format_version = 1;
+
+struct Header {
+  char magic[8] = {'C', 'A', 'M', 'S', 'H', 'A', 'F', 'T'};
+  uint64_t version = format_version;
+  uint64_t description_bytes = 0;
+  uint64_t description_checksum = 0;
+};
+
+/// Each weight's checksum has a seed of its own, so that weights cannot change places, or files, unnoticed.
+uint64_t weight_seed(const Header& header, uint64_t offset) { return header.description_checksum + offset; }
+
+void require_bytes(const EngineBytes& file, uint64_t offset, uint64_t count) {
+  require(count <= file.size - offset, "{} is cut short: it ends after {} bytes", file.subject, file.size);
+}
+
+Header read_header(const EngineBytes& file) {
+  std::string start(std::min<uint64_t>(file.size, file_signature_bytes), '\0');
+  require(!start.empty(), "{} is empty", file.subject);
+  file.read(0, start.data(), start.size());
+  if (const FileKind kind = identify_file(start); kind != FileKind::camshaft_engine) {
+    // ONNX has no signature, but its writers begin with field 1, the IR version, and go on with another small field.
+    const bool is_onnx =
+        kind == FileKind::unknown && start.size() > 2 && start[0] == 0x08 && start[1] > 0 && start[1] < 32;
+    require(!is_onnx, "{} looks like an ONNX model, not a Camshaft engine: build an engine from it first",
+            file.subject);
+    refuse_file(file.subject, kind, "a Camshaft engine");
+  }
+  Header header;
+  require_bytes(file, 0, sizeof header);
+  file.read(0, &header, sizeof header);
+  if (header.version > format_version) {
+    unsupported("{} comes from a newer release of Camshaft: its format is version {}, and this release reads up to {}",
+                file.subject, header.version, format_version);
+  }
+  return header;
+}
+
+std::string read_description(const EngineBytes& file, const Header& header) {
+  require_bytes(file, sizeof header, header.description_bytes);
+  std::string bytes(header.description_bytes, '\0');
+  file.read(sizeof header, bytes.data(), bytes.size());
+  require(checksum(bytes.data(), bytes.size(), header.version) == header.description_checksum,
+          "{} is damaged: its description fails its checksum", file.subject);
+  return bytes;
+}
+
+}  // namespace
+
+void write_engine(const PortableModel& model, const std::function<void(const void* data, size_t bytes)>& write) {
+  const std::string description = encode_description(model);
+  const Header header{.description_bytes = description.size(),
+                      .description_checksum = checksum(description.data(), description.size(), format_version)};
+  write(&header, sizeof header);
+  write(description.data(), description.size());
+  uint64_t offset = sizeof header + description.size();
+  for (const StoredWeight& stored : model.weights) {
+    const Tensor values = stored.weight->read_stored().cast(stored.dtype);
+    const uint64_t sum = checksum(values.data(), values.bytes(), weight_seed(header, offset));
+    write(values.data(), values.bytes());
+    write(&sum, sizeof sum);
+    offset += values.bytes() + sizeof sum;
+  }
+}
+
+PortableModel read_engine(const std::shared_ptr<const EngineBytes>& file) {
+  const Header header = read_header(*file);
+  const std::string description = read_description(*file, header);
+
+  uint64_t end = sizeof header + description.size();
+  const auto weight_source = [&](const std::string& name, DType dtype, const Shape& shape) -> Weight::Source {
+    const uint64_t offset = end, bytes = static_cast<uint64_t>(element_count(shape)) * size_of(dtype);
+    end = std::min(end + bytes + sizeof(uint64_t), file->size + 1);  // held there, so that it cannot overflow
+    return [=, seed = weight_seed(header, offset)] {
+      Tensor values = Tensor::uninitialized(dtype, shape);
+      uint64_t sum = 0;
+      file->read(offset, values.data(), bytes);
+      file->read(offset + bytes, &sum, sizeof sum);
+      require(checksum(values.data(), bytes, seed) == sum, "{} is damaged: the weight \"{}\" fails its checksum",
+              file->subject, name);
+      return values;
+    };
+  };
+
+  PortableModel model;
+  try {
+    model = decode_description(description, weight_source);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::device) throw;
+    if (error.kind() == ErrorKind::unsupported)
+      unsupported("{} may need a newer release of Camshaft: {}", file->subject, error.what());
+    invalid("{} is not a valid engine: {}", file->subject, error.what());
+  }
+  require_bytes(*file, 0, end);
+  require(end == file->size, "{} is damaged: {} bytes follow the engine's end", file->subject, file->size - end);
+  return model;
+}
+
+}  // namespace camshaft

@@ -1,0 +1,177 @@
+#include "engine/runner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+
+namespace camshaft {
+namespace {
+
+/// Each holds the memory of one variant's runs.
+constexpr size_t max_executors = 8;
+
+}  // namespace
+
+Runner::Runner(const Engine::State& engine)
+    : compiled_(engine.compiled()),
+      inputs_(model().inputs.size()),
+      outputs_(model().outputs.size()),
+      samples_(inputs_.size()) {
+  Backend& backend = *compiled_->backend();
+  if (!backend.can_run()) {
+    device_error("an engine built for {} cannot run as it is: save it, and load it on a device", backend.description());
+  }
+  stream_ = backend.create_stream();
+  for (size_t i = 0; i < samples_.size(); ++i) samples_[i].read = [this, i] { return read_input(i); };
+  clear_inputs();
+}
+
+Runner::~Runner() {
+  try {
+    stream_->wait();  // Enqueued work uses the executors' memory.
+  } catch (const std::exception& error) {
+    log(LogLevel::warning, "a run that nobody waited for has failed: {}", error.what());
+  }
+}
+
+size_t Runner::input_index(std::string_view name) const { return find_declaration(model().inputs, name, "input"); }
+size_t Runner::output_index(std::string_view name) const { return find_declaration(model().outputs, name, "output"); }
+
+Memory Runner::memory_for(Location location, const Declaration& declared) const {
+  if (location == Location::host) return Memory::host;
+  require(!compiled_->backend()->is_host(), "\"{}\" cannot be in a GPU's memory, as the engine runs on the CPU",
+          declared.name);
+  require(!is_object(declared.dtype), "\"{}\" is a {}, which cannot be in a GPU's memory", declared.name,
+          declared.dtype);
+  return Memory::device;
+}
+
+void Runner::set_input(size_t index, const Tensor& tensor, Location location) {
+  const Declaration& declared = model().inputs[index];
+  const Memory memory = memory_for(location, declared);
+  check_input(declared, tensor);
+  InputBinding& input = inputs_[index];
+  input.tensor = tensor;
+  input.memory = memory;
+  input.resident = {};
+  samples_[index].omitted = false;
+  samples_[index].shape = tensor.shape();
+  inputs_changed_ = true;
+}
+
+void Runner::clear_inputs() {
+  for (InputSample& sample : samples_) sample.omitted = true;
+}
+
+void Runner::set_output(size_t index, void* data, size_t bytes, Location location) {
+  const Declaration& declared = model().outputs[index];
+  require(data == nullptr || !is_object(declared.dtype),
+          "output \"{}\" is a {}, which cannot go to the caller's memory", declared.name, declared.dtype);
+  outputs_[index] = {data, bytes, memory_for(location, declared)};
+}
+
+void Runner::set_seed(uint64_t seed) {
+  seed_ = seed;
+  for (const VariantExecutor& entry : executors_) entry.executor->seed(seed);
+}
+
+Tensor Runner::read_input(size_t index) {
+  const InputBinding& input = inputs_[index];
+  if (input.memory == Memory::host) return input.tensor;
+  Tensor values = Tensor::uninitialized(input.tensor.dtype(), input.tensor.shape());
+  stream_->download(values.data(), input.tensor.data(), values.bytes());
+  return values;
+}
+
+void Runner::complete_inputs() {
+  std::vector<std::string> missing;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const Declaration& declared = model().inputs[i];
+    if (!samples_[i].omitted || declared.has_default) continue;
+    if (declared.dtype == DType::optional)
+      set_input(i, Tensor(DType::optional, {0}), Location::host);
+    else
+      missing.push_back(format("\"{}\"", declared.name));
+  }
+  if (missing.size() == 1) invalid("the input {} is missing", missing[0]);
+  if (!missing.empty()) invalid("the inputs {} are missing", join(missing));
+}
+
+Executor& Runner::executor_for(const std::shared_ptr<const PlannedVariant>& variant) {
+  auto found = std::ranges::find(executors_, variant, &VariantExecutor::variant);
+  if (found == executors_.end()) {
+    if (executors_.size() == max_executors) {
+      wait();
+      executors_.pop_back();
+    }
+    found = executors_.insert(executors_.end(), {variant, std::make_unique<Executor>(*variant->plan, *stream_)});
+    found->executor->seed(seed_);
+  }
+  std::rotate(executors_.begin(), found, found + 1);
+  return *executors_.front().executor;
+}
+
+Executor& Runner::prepare(Feed feed) {
+  last_run_ = nullptr;
+  complete_inputs();
+  // Done for every run, since the caller may have changed a guarded value in place.
+  Executor& executor = executor_for(compiled_->variant_for(samples_, sizes_));
+  Backend& backend = *compiled_->backend();
+  size_t place = 0;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (samples_[i].omitted) continue;
+    auto& [tensor, memory, resident] = inputs_[i];
+    if (feed == Feed::as_bound || memory == Memory::device || backend.is_host() || is_object(tensor.dtype())) {
+      executor.set_input(place++, tensor, memory);
+      continue;
+    }
+    if (!resident) {
+      const std::shared_ptr<void> copy = backend.allocate(tensor.bytes());
+      stream_->upload(copy.get(), tensor.data(), tensor.bytes());
+      resident = Tensor::borrow(tensor.dtype(), tensor.shape(), copy.get(), copy);
+    }
+    executor.set_input(place++, resident, Memory::device);
+  }
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    executor.set_output(i, outputs_[i].data, outputs_[i].bytes, outputs_[i].memory);
+  }
+  inputs_changed_ = false;
+  return executor;
+}
+
+void Runner::enqueue() {
+  Executor& executor = prepare(Feed::as_bound);
+  executor.run();
+  last_run_ = &executor;
+}
+
+void Runner::wait() {
+  Executor* const run = std::exchange(last_run_, nullptr);
+  stream_->wait();
+  last_run_ = run;
+}
+
+double Runner::time_run() {
+  Executor& executor = prepare(Feed::resident);
+  executor.bind();
+  const double seconds = stream_->time([&executor] { executor.run(); });
+  stream_->wait();
+  last_run_ = &executor;
+  return seconds;
+}
+
+std::optional<Shape> Runner::output_shape(size_t index) {
+  if (last_run_ != nullptr && !inputs_changed_) return last_run_->output_shape(index);
+  Executor& executor = prepare(Feed::as_bound);
+  executor.bind();
+  return executor.output_shape(index);
+}
+
+Tensor Runner::output(size_t index) {
+  require(last_run_ != nullptr, "there is no output \"{}\" to read until a run has succeeded",
+          model().outputs[index].name);
+  return last_run_->output(index);
+}
+
+}  // namespace camshaft

@@ -1,0 +1,71 @@
+// The work of a context: it holds the caller's bindings, picks the variant that suits them, and runs its plan.
+#pragma once
+
+#include "engine/engine_state.h"
+#include "plan/executor.h"
+
+namespace camshaft {
+
+/// Inputs and outputs go by their place in the model's declarations. Used by one thread at a time.
+class Runner {
+ public:
+  /// The engine outlives the runner.
+  explicit Runner(const Engine::State& engine);
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  ~Runner();
+
+  size_t input_index(std::string_view name) const;
+  size_t output_index(std::string_view name) const;
+
+  void set_input(size_t index, const Tensor& tensor, Location location);
+  void clear_inputs();
+  void set_output(size_t index, void* data, size_t bytes, Location location);
+  void set_stream(void* stream) { stream_->use_native_stream(stream); }
+  void set_seed(uint64_t seed);
+
+  void enqueue();
+  void wait();
+  double time_run();
+
+  std::optional<Shape> output_shape(size_t index);
+  Tensor output(size_t index);
+
+ private:
+  struct InputBinding {
+    Tensor tensor;
+    Memory memory = Memory::host;
+    Tensor resident;  ///< A copy on the device, for timed runs.
+  };
+  struct OutputBinding {
+    void* data = nullptr;
+    size_t bytes = 0;
+    Memory memory = Memory::host;
+  };
+  struct VariantExecutor {
+    std::shared_ptr<const PlannedVariant> variant;
+    std::unique_ptr<Executor> executor;
+  };
+  enum class Feed : uint8_t { as_bound, resident };
+
+  const PortableModel& model() const { return compiled_->model(); }
+  Memory memory_for(Location location, const Declaration& declared) const;
+  Tensor read_input(size_t index);
+  void complete_inputs();
+  Executor& executor_for(const std::shared_ptr<const PlannedVariant>& variant);
+  /// The executor for the present inputs, with them and the outputs bound. It gives up the last run's outputs.
+  Executor& prepare(Feed feed);
+
+  std::shared_ptr<CompiledModel> compiled_;
+  std::unique_ptr<Stream> stream_;
+  std::vector<InputBinding> inputs_;
+  std::vector<OutputBinding> outputs_;
+  Samples samples_;              // of `inputs_`
+  bool inputs_changed_ = false;  // since `prepare`
+  SizeValues sizes_;
+  uint64_t seed_ = 0;
+  std::vector<VariantExecutor> executors_;  // the most recently used first
+  Executor* last_run_ = nullptr;            // null if there are no outputs to read
+};
+
+}  // namespace camshaft
