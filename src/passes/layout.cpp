@@ -1,0 +1,199 @@
+// Layout over the whole graph. Transposes and reshapes sink towards the outputs until they meet their inverses, which
+// leaves convolutional networks channels-last throughout, and elementwise work next to what it can fuse with.
+#include <algorithm>
+
+#include "passes/match.h"
+#include "passes/rules.h"
+
+namespace camshaft::passes {
+namespace {
+
+// ---- Transposes ----
+
+/// Whether `small` broadcasts along every axis that `large` does, and along more.
+bool is_smaller(Value small, Value large) {
+  const Dims shape = with_rank(small.shape(), large.rank());
+  bool smaller = false;
+  for (int axis = 0; axis < large.rank(); ++axis) {
+    if (large.dim(axis) == 1 && shape[axis] != 1) return false;
+    smaller |= large.dim(axis) != 1 && shape[axis] == 1;
+  }
+  return smaller;
+}
+
+/// Whether transposing `value` by `order` costs nothing, or undoes a transpose.
+bool transposes_freely(Value value, const Ints& order, Rewriter& context) {
+  if (context.is_fixed(value.as<Broadcast>() ? value.input(0) : value)) return true;
+  const auto* op = value.as<Transpose>();
+  return op != nullptr && op->order.size() == order.size() &&
+         keeps_element_order(value.input(0).shape(), permuted(op->order, order));
+}
+
+/// Whether the transpose that makes `leader` should move below `root`, whose other inputs then take its inverse.
+/// Where that is not free, the layout of convolutions wins. No other input may be in that layout already, or the
+/// inverse would sink in its turn.
+bool should_sink(Value leader, Value root, Rewriter& context) {
+  const auto* op = leader.as<Transpose>();
+  if (op == nullptr || leader.rank() != root.rank() || context.is_fixed(leader)) return false;
+  const Ints back = inverse_order(op->order);
+  const bool broadcasts = is_elementwise(root), from_window = context.is_channels_last(leader.input(0));
+  const Values& inputs = root.node().inputs;
+  return std::all_of(inputs.begin(), inputs.end(), [&](Value other) {
+    if (transposes_freely(other, back, context) || (broadcasts && is_smaller(other, leader))) return true;
+    const Value source = other.as<Transpose>() ? other.input(0) : other;
+    return from_window && !context.is_channels_last(source) && !(broadcasts && is_smaller(leader, other));
+  });
+}
+
+/// f(transpose(a), b)  ->  transpose(f(a, inverse(b))), for elementwise nodes and concatenations
+Rewrite sink_shared_transpose(Value root, Rewriter& context) {
+  const auto* joined = root.as<Concat>();
+  if (!is_elementwise(root) && joined == nullptr) return no_match;
+  Values inputs = root.node().inputs;
+  const auto leader =
+      std::find_if(inputs.begin(), inputs.end(), [&](Value v) { return should_sink(v, root, context); });
+  if (leader == inputs.end()) return no_match;
+  const Ints order = leader->as<Transpose>()->order, back = inverse_order(order);
+  for (Value& input : inputs)
+    if (input.rank() > 0) input = transpose(with_rank(input, root.rank()), back);
+  return transpose(joined != nullptr ? concat(inputs, static_cast<int>(order[joined->axis])) : reapply(root, inputs),
+                   order);
+}
+
+template <class T>
+Op with_axis_moved(T op, const Ints& order) {
+  op.axis = static_cast<int>(order[op.axis]);
+  return op;
+}
+
+/// The op that does to x what `root`'s does to a transpose of x, but for that transpose.
+std::optional<Op> before_transpose(Value root, const Ints& order) {
+  if (const auto* op = root.as<Reduce>()) {
+    Ints axes = permuted(order, op->axes);
+    std::sort(axes.begin(), axes.end());
+    return Reduce{op->reduction, axes};
+  }
+  if (const auto* op = root.as<Pad>()) {
+    const Ints back = inverse_order(order);
+    return Pad{op->mode, permuted(op->before, back), permuted(op->after, back)};
+  }
+  if (const auto* op = root.as<ArgReduce>()) return with_axis_moved(*op, order);
+  if (const auto* op = root.as<Scan>()) return with_axis_moved(*op, order);
+  if ((root.as<Softmax>() || root.as<Norm>()) && order.back() == root.rank() - 1) return root.node().op;
+  return std::nullopt;
+}
+
+/// f(transpose(x))  ->  transpose(f(x)), with the axes of f renamed
+Rewrite sink_transpose(Value root, Rewriter& context) {
+  const auto* inner = root.node().inputs.empty() ? nullptr : root.input(0).as<Transpose>();
+  if (inner == nullptr || context.is_fixed(root)) return no_match;
+  const auto op = before_transpose(root, inner->order);
+  if (!op) return no_match;
+  Values inputs = root.node().inputs;
+  inputs[0] = inputs[0].input(0);
+  return transpose(camshaft::apply(*op, inputs), inner->order);
+}
+
+/// gather(transpose(x), indices)  ->  transpose(gather(x, indices))
+Rewrite sink_transpose_below_gather(Value root, Rewriter& context) {
+  const auto* op = root.as<Gather>();
+  const auto* inner = op != nullptr ? root.input(0).as<Transpose>() : nullptr;
+  if (inner == nullptr || context.is_fixed(root.input(0))) return no_match;
+  const int64_t gathered = inner->order[op->axis], index_rank = root.input(1).rank();
+  Ints order;
+  for (const int64_t axis : inner->order) {
+    if (axis != gathered) order.push_back(axis < gathered ? axis : axis + index_rank - 1);
+    for (int64_t i = 0; axis == gathered && i < index_rank; ++i) order.push_back(gathered + i);
+  }
+  return transpose(gather(root.input(0).input(0), root.input(1), static_cast<int>(gathered)), order);
+}
+
+/// A transpose that moves only axes of size 1  ->  reshape. Until the end it may still cancel another transpose.
+Rewrite transpose_to_reshape(Value root, Rewriter&) {
+  const auto* op = root.as<Transpose>();
+  if (op == nullptr || !keeps_element_order(root.input(0).shape(), op->order)) return no_match;
+  return reshape(root.input(0), root.shape());
+}
+
+// ---- Reshapes ----
+
+/// The elementwise node `value` over `shape`, a reshape of its own, if every input can follow.
+Value reapply_reshaped(Value value, const Dims& shape) {
+  std::vector<Dims> shapes;
+  for (const Value input : value.node().inputs) {
+    auto reshaped = reshaped_operand(input.shape(), value.shape(), shape);
+    if (!reshaped) return {};
+    shapes.push_back(std::move(*reshaped));
+  }
+  Values inputs;
+  for (size_t i = 0; i < shapes.size(); ++i) inputs.push_back(reshape(value.input(i), shapes[i]));
+  return reapply(value, inputs);
+}
+
+/// f(reshape(a), b)  ->  reshape(f(a, reshape(b))), if b is small, fixed or reshaped alike
+Rewrite sink_reshape(Value root, Rewriter& context) {
+  if (!is_elementwise(root)) return no_match;
+  const Values& inputs = root.node().inputs;
+  const auto leader = std::find_if(inputs.begin(), inputs.end(), [&](Value input) {
+    return input.as<Reshape>() && input.shape() == root.shape() && !context.is_fixed(input);
+  });
+  if (leader == inputs.end()) return no_match;
+  const Dims& shape = leader->input(0).shape();
+  for (const Value other : inputs) {
+    const bool alike = other.as<Reshape>() && other.shape() == root.shape() && other.input(0).shape() == shape;
+    if (!alike && !context.is_fixed(other) && !is_smaller(other, root)) return no_match;
+  }
+  const Value moved = reapply_reshaped(root, shape);
+  return moved ? reshape(moved, root.shape()) : no_match;
+}
+
+bool treats_rows_alike(Value value) { return value.as<Norm>() || (value.as<MatMul>() && value.input(1).rank() == 2); }
+
+/// Whether `value` is a product by a matrix or a norm, or elementwise work that can fuse with one.
+bool ends_epilogue(Value value, Rewriter& context, int depth = 0) {
+  constexpr int max_depth = 6;
+  if (context.uses(value) != 1 || depth > max_depth) return false;
+  if (!is_elementwise(value)) return treats_rows_alike(value);
+  const Values& inputs = value.node().inputs;
+  return std::any_of(inputs.begin(), inputs.end(), [&](Value input) {
+    return input.shape() == value.shape() && ends_epilogue(input, context, depth + 1);
+  });
+}
+
+/// reshape(matmul(a, w) + b)  ->  matmul(reshape(a), w) + b, one node at a time, if the reshape keeps the rows and
+/// stands between the product and more elementwise work
+Rewrite hoist_reshape(Value root, Rewriter& context) {
+  if (!root.as<Reshape>() || root.rank() < 2 || context.is_fixed(root)) return no_match;
+  const Value x = root.input(0);
+  if (x.rank() < 2 || x.dim(-1) != root.dim(-1) || x.dim(-1).lowest() < 1 || !ends_epilogue(x, context))
+    return no_match;
+  const auto users = context.users(root);
+  if (std::none_of(users.begin(), users.end(), [](const Node* user) { return is_elementwise(user->result()); }))
+    return no_match;
+  if (is_elementwise(x)) {
+    const Value moved = reapply_reshaped(x, root.shape());
+    return moved ? moved : no_match;
+  }
+  Values inputs = x.node().inputs;
+  Dims shape = root.shape();
+  shape.back() = inputs[0].dim(-1);
+  inputs[0] = reshape(inputs[0], shape);
+  return reapply(x, inputs);
+}
+
+}  // namespace
+
+Rules sinking_rules() {
+  return {
+      {"sink_shared_transpose", sink_shared_transpose},
+      {"sink_transpose", sink_transpose},
+      {"sink_transpose_below_gather", sink_transpose_below_gather},
+      {"sink_reshape", sink_reshape},
+  };
+}
+
+Rules finishing_layout_rules() {
+  return {{"transpose_to_reshape", transpose_to_reshape}, {"hoist_reshape", hoist_reshape}};
+}
+
+}  // namespace camshaft::passes
