@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Checks the named files, or else all, with clang-format, clang-tidy, ruff and mypy. Run scripts/setup.sh first.
+# BUILD names another build folder than build/, and VENV another Python environment than .venv/.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+build=${BUILD:-build} tools=${VENV:-.venv}/bin
+
+if [ $# -gt 0 ]; then
+  paths=$(realpath --canonicalize-existing --relative-to="$root" "$@")
+else
+  paths=.
+fi
+cd "$root"
+mapfile -t wanted <<<"$paths"
+files=$(git -c core.quotePath=false ls-files --cached --others --exclude-standard -- "${wanted[@]}")
+
+"$root/scripts/packages.sh" clang-format-19 clang-tidy-19
+"$tools/pip" install --quiet --disable-pip-version-check -r scripts/lint-requirements.txt
+
+status=0
+# Runs the command on those of the files whose names match the pattern.
+check() {
+  local pattern=$1
+  shift
+  { grep -E "$pattern" <<<"$files" || true; } | xargs --delimiter='\n' --no-run-if-empty "$@" || status=1
+}
+
+check '\.(h|cpp|cuh)$' clang-format-19 --dry-run --Werror
+check '\.pyi?$' "$tools/ruff" format --check
+check '\.pyi?$' "$tools/ruff" check
+# pyproject.toml lists what mypy checks: the source, without the tests.
+if grep -E '\.pyi?$' <<<"$files" | grep -v '^tests/' >/dev/null; then "$tools/mypy" || status=1; fi
+# Headers are checked through the files that include them. GCC's flags may be unknown to Clang.
+check '\.cpp$' --max-args=1 --max-procs="$(nproc)" clang-tidy-19 -p "$build" --quiet \
+  --extra-arg=-fno-caret-diagnostics --extra-arg=-Wno-unknown-warning-option
+exit "$status"
