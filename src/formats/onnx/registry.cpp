@@ -1,0 +1,51 @@
+// The families of operators, joined into one table.
+#include <algorithm>
+#include <tuple>
+
+#include "formats/onnx/operator.h"
+
+namespace camshaft::onnx {
+
+OnnxOps indexing_operators();
+OnnxOps math_operators();
+OnnxOps normalization_operators();
+OnnxOps reduction_operators();
+OnnxOps shape_operators();
+OnnxOps window_operators();
+
+namespace {
+
+constexpr OnnxOps (*families[])() = {
+    indexing_operators,       //
+    math_operators,           //
+    normalization_operators,  //
+    reduction_operators,      //
+    shape_operators,          //
+    window_operators,         //
+};
+
+using Key = std::tuple<std::string_view, std::string_view, int64_t>;
+
+Key key_of(const OnnxOp& op) { return {op.domain, op.name, op.since}; }
+
+}  // namespace
+
+const std::vector<OnnxOp>& all_operators() {
+  static const std::vector<OnnxOp> operators = [] {
+    std::vector<OnnxOp> rows;
+    for (const auto family : families) std::ranges::copy(family(), std::back_inserter(rows));
+    std::ranges::sort(rows, {}, key_of);
+    return rows;
+  }();
+  return operators;
+}
+
+const OnnxOp* find_operator(std::string_view domain, std::string_view name, int64_t opset) {
+  const std::vector<OnnxOp>& rows = all_operators();
+  const auto later = std::ranges::upper_bound(rows, Key{domain, name, opset}, {}, key_of);
+  if (later == rows.begin()) return nullptr;
+  const OnnxOp& row = *std::prev(later);
+  return row.domain == domain && row.name == name ? &row : nullptr;
+}
+
+}  // namespace camshaft::onnx
