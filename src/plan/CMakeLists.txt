@@ -1,1 +1,2 @@
 camshaft_component(plan)
+camshaft_optimize(workspace.cpp segment.cpp)

@@ -22,6 +22,8 @@ class Executor {
   void set_output(size_t index, void* data, size_t capacity, Memory memory = Memory::host);
   /// Each run draws different random numbers; this restarts them.
   void seed(uint64_t seed);
+  /// For a subgraph's plan: the values of the symbols around it.
+  void enter(const SizeValues& outer);
 
   /// Works out the sizes that follow from the inputs' shapes, and throws if they break a check. `run` does so too.
   void bind();
@@ -38,6 +40,8 @@ class Executor {
   std::optional<Shape> output_shape(size_t index) const;
   /// Where the last run's output lies on the device, until the next run.
   const void* output_address(size_t index) const;
+  /// The same, as a tensor that carries that address, or the output's strings or items.
+  Tensor output_view(size_t index) const;
   /// Waits for the last run, and returns a copy of an output on the host.
   Tensor output(size_t index);
   /// The device memory held for inputs, outputs and what lies between.

@@ -1,0 +1,161 @@
+#include "plan/analysis.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace camshaft {
+namespace {
+
+/// Kernels hold a program's values in registers, so a very long chain is cut.
+constexpr size_t max_program_nodes = 48;
+
+Value behind_views(Value value) {
+  while (value.node().op_class() == OpClass::view) value = value.input(0);
+  return value;
+}
+
+/// Whether evaluating a node ahead would keep far more in memory than its inputs do.
+bool expands(const Node& node) {
+  if (node.op_class() == OpClass::view) return false;
+  int64_t inputs = 0, results = 0;
+  for (const Value input : node.inputs) inputs += product(behind_views(input).shape()).value();
+  for (const Type& type : node.types) results += product(type.shape).value();
+  return results > std::max<int64_t>(4 * inputs, 1 << 20);
+}
+
+bool is_known_at_load(const Node& node, const ValueSet& weights) {
+  if (node.as<Constant>() != nullptr || node.as<Parameter>() != nullptr) return true;
+  if (node.inputs.empty() || node.op_class() == OpClass::control || node.as<Dequantize>() != nullptr) return false;
+  if (!std::ranges::all_of(node.inputs, [&](Value input) { return weights.contains(input); })) return false;
+  return node.defines.empty() && symbols_used(node).empty() && !expands(node);
+}
+
+/// Whether a constant has finite numbers beyond f16's range, as masks do.
+bool is_huge(const Tensor& tensor) {
+  if (tensor.dtype() != DType::f32) return false;
+  return std::ranges::any_of(tensor.values<float>(), [](float x) { return std::isfinite(x) && std::fabs(x) > 65504; });
+}
+
+bool is_mappable(const Node& node) {
+  if (node.as<Elementwise>() == nullptr && node.as<Cast>() == nullptr) return false;
+  return !is_object(node.types[0].dtype) && !is_object(node.inputs.back().dtype());
+}
+
+class Fusion {
+ public:
+  Fusion(const Graph& graph, const ValueSet& weights) {
+    for (const auto& node : graph.nodes()) {
+      const bool is_free = node->op_class() == OpClass::view || node->as<Input>() != nullptr ||
+                           node->as<Iota>() != nullptr ||
+                           (node->as<Sizes>() != nullptr && node->as<Sizes>()->values.size() == 1);
+      for (const Value input : node->inputs) users_[&input.node()].push_back(node.get());
+      if (is_free || (!node->types.empty() && weights.contains(node->result()))) continue;
+      places_[node.get()] = nodes_.size();
+      nodes_.push_back(node.get());
+    }
+    for (const Output& output : graph.outputs()) users_[&output.value.node()].push_back(nullptr);
+    groups_.resize(nodes_.size());
+    owners_.resize(nodes_.size());
+  }
+
+  /// Going backwards, each node joins the group of its users if it can, and otherwise starts one.
+  std::vector<Group> run() {
+    for (size_t place = nodes_.size(); place-- > 0;) {
+      const Node& node = *nodes_[place];
+      const std::optional<size_t> user = sole_user(node);
+      owners_[place] = user && can_join(node, groups_[*user]) ? *user : place;
+      Group& group = groups_[owners_[place]];
+      if (is_mappable(node))
+        group.epilogue.insert(group.epilogue.begin(), &node);
+      else
+        group.anchor = &node;
+    }
+    for (Group& group : groups_) take_prologue(group);
+    std::erase_if(groups_, [](const Group& group) { return group.anchor == nullptr && group.epilogue.empty(); });
+    return std::move(groups_);
+  }
+
+ private:
+  /// The group whose epilogue holds every user of `node`.
+  std::optional<size_t> sole_user(const Node& node) {
+    std::optional<size_t> owner;
+    for (const Node* user : users_[&node]) {
+      const auto place = places_.find(user);
+      if (place == places_.end() || !is_mappable(*user)) return std::nullopt;
+      if (owner && *owner != owners_[place->second]) return std::nullopt;
+      owner = owners_[place->second];
+    }
+    return owner;
+  }
+
+  /// A node with fewer elements than the group stays out, or it would be computed over and over.
+  static bool can_join(const Node& node, const Group& group) {
+    const Dims& shape = group.epilogue.back()->types[0].shape;
+    if (is_mappable(node))
+      return group.epilogue.size() < max_program_nodes && product(node.types[0].shape) == product(shape);
+    const bool takes_epilogue = node.op_class() == OpClass::heavy || node.op_class() == OpClass::row_wise;
+    return takes_epilogue && group.anchor == nullptr && node.types[0].shape == shape;
+  }
+
+  /// A row-wise anchor takes the elementwise work before it, unless that already ends another anchor.
+  void take_prologue(Group& group) {
+    if (group.anchor == nullptr || group.anchor->op_class() != OpClass::row_wise) return;
+    const Node* input = &group.anchor->inputs[0].node();
+    const auto place = places_.find(input);
+    if (place == places_.end() || users_[input].size() != 1 || groups_[place->second].anchor != nullptr) return;
+    group.prologue.swap(groups_[place->second].epilogue);
+  }
+
+  std::vector<const Node*> nodes_;
+  std::unordered_map<const Node*, size_t> places_;
+  std::unordered_map<const Node*, std::vector<const Node*>> users_;  // null stands for an output
+  std::vector<size_t> owners_;                                       // by place
+  std::vector<Group> groups_;                                        // by the place of their last node
+};
+
+}  // namespace
+
+ValueSet find_weights(const Graph& graph) {
+  ValueSet weights;
+  for (const auto& node : graph.nodes()) {
+    if (!is_known_at_load(*node, weights)) continue;
+    for (const Value result : node->results()) weights.insert(result);
+  }
+  return weights;
+}
+
+bool is_product(const Node& node) { return node.op_class() == OpClass::heavy && node.as<Pool>() == nullptr; }
+
+ValueSet find_reducible(const Graph& graph, const ValueSet& weights, const PlanOptions& options) {
+  ValueSet reducible, huge;
+  const auto keeps = [&](const Node& node) { return options.keeps_precision && options.keeps_precision(node); };
+  // What a product multiplies is rounded in any case. An attention's mask is not multiplied.
+  for (const auto& node : graph.nodes()) {
+    if (!is_product(*node) || keeps(*node)) continue;
+    for (size_t i = 0; i < std::min<size_t>(node->inputs.size(), 3); ++i) {
+      const Value input = behind_views(node->inputs[i]);
+      if (!weights.contains(input) && !input.node().inputs.empty() && !keeps(input.node())) reducible.insert(input);
+    }
+  }
+  // So is what follows from products, except sums, which may overflow, and whatever a huge mask has been added to.
+  for (const auto& node : graph.nodes()) {
+    const auto takes_from = [&](const ValueSet& set) {
+      return std::ranges::any_of(node->inputs, [&](Value input) { return set.contains(input); });
+    };
+    const bool rescales = is_product(*node) || node->as<Softmax>() != nullptr || node->as<Norm>() != nullptr;
+    const auto* constant = node->as<Constant>();
+    if (constant != nullptr ? is_huge(constant->value) : takes_from(huge) && !rescales) {
+      for (const Value result : node->results()) huge.insert(result);
+    } else if ((is_product(*node) || takes_from(reducible)) && node->as<Reduce>() == nullptr &&
+               node->as<Scan>() == nullptr && !keeps(*node)) {
+      for (const Value result : node->results()) {
+        if (result.dtype() == DType::f32 && !weights.contains(result)) reducible.insert(result);
+      }
+    }
+  }
+  return reducible;
+}
+
+std::vector<Group> fuse(const Graph& graph, const ValueSet& weights) { return Fusion(graph, weights).run(); }
+
+}  // namespace camshaft

@@ -1,0 +1,49 @@
+// Evaluating weights-only subgraphs, and keeping the results on a device.
+#pragma once
+
+#include <mutex>
+
+#include "plan/plan.h"
+
+namespace camshaft {
+
+class WeightCache {
+ public:
+  explicit WeightCache(std::shared_ptr<Backend> backend) : backend_(std::move(backend)) {}
+
+  /// Held while a plan is made, which is the only time that the rest is used.
+  std::mutex mutex;
+
+  /// The operand, a view of the weights-only `value`, in a kernel's layout.
+  std::shared_ptr<const void> pack(Value value, const Operand& operand, const Packing& packing);
+  /// All of `value`, dense, as `dtype`.
+  std::shared_ptr<const void> resident(Value value, DType dtype);
+
+  /// Lets each weight that can be recovered from a copy still in use drop its original. The values given since the
+  /// last call must still exist.
+  void release_originals();
+  /// Forgets those values instead.
+  void forget_values();
+
+ private:
+  struct Recovery {
+    Value value;
+    std::weak_ptr<const void> memory;
+    std::function<Tensor(const void*)> unpack;  // gives all of `value`
+  };
+
+  std::string key_of(Value value);
+  std::shared_ptr<const void> to_device(size_t bytes, const std::function<void(void*)>& fill);
+
+  std::shared_ptr<Backend> backend_;
+  std::unique_ptr<Stream> stream_;
+  std::map<std::string, std::weak_ptr<const void>> copies_;
+  std::map<std::weak_ptr<Weight>, size_t, std::owner_less<>> numbers_;
+  ValueMap<std::string> keys_;
+  std::vector<Recovery> recoveries_;
+};
+
+/// The contents of a weights-only value, as `dtype`.
+Tensor evaluate_weight(Value value, DType dtype);
+
+}  // namespace camshaft
