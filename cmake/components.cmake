@@ -10,7 +10,8 @@ function(camshaft_component name)
   target_sources(camshaft PRIVATE $<TARGET_OBJECTS:camshaft_${name}>)
 endfunction()
 
-# Marks source files of the calling folder whose speed matters.
+# Marks source files of the calling folder whose speed matters. At -O3, GCC 12 wrongly warns of overlap in
+# string concatenation.
 function(camshaft_optimize)
-  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 endfunction()
