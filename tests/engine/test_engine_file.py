@@ -1,0 +1,172 @@
+import logging
+import resource
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import camshaft
+from small_models import (
+    assert_identical,
+    assert_matches,
+    control_flow,
+    convnet,
+    encoder,
+    encoder_weights,
+    normal,
+    onnx_runtime,
+    parse,
+    tokens,
+)
+
+CASES = {
+    "encoder": (encoder, [tokens(1, 1), tokens(3, 17), tokens(2, 70)]),
+    "convnet": (convnet, [{"image": normal(*shape)} for shape in [(1, 16, 8, 8), (3, 16, 13, 7), (2, 16, 1, 30)]]),
+    "control_flow": (
+        control_flow,
+        [{"x": normal(n), "steps": np.array(n // 2), "flip": np.array(n % 2 == 0)} for n in (4, 7, 10)],
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def tiny():
+    model = parse("g (float[n, 3] x) => (float[n, 2] y) { y = MatMul(x, w) }", w=normal(3, 2))
+    return camshaft.build(model, device="cpu").serialize()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_reloaded_engine_matches_onnx_runtime_at_any_shape(name, device, tmp_path):
+    make, cases = CASES[name]
+    built = camshaft.build(make(), device=device)
+    built.save(tmp_path / "模型 1.engine")
+    loaded = camshaft.load(tmp_path / "模型 1.engine")
+    assert loaded.summary == built.summary
+    expected = onnx_runtime(make())
+    for inputs in cases:
+        assert_matches(loaded.run(inputs), expected(inputs))
+        assert_identical(loaded.run(inputs), built.run(inputs))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_loading_and_saving_changes_no_byte(name, device):
+    data = camshaft.build(CASES[name][0](), device=device).serialize()
+    assert camshaft.load(data).serialize() == data
+
+
+def test_checks_survive_in_the_models_own_words():
+    model = parse("g (float[n] x) => (float[?, 4] y) <int64[2] s = {-1, 4}> { y = Reshape(x, s) }")
+    built = camshaft.build(model, device="cpu")
+    messages = []
+    for engine in (built, camshaft.load(built.serialize())):
+        with pytest.raises(camshaft.Error, match="y_node.*n = 6") as error:
+            engine.run({"x": normal(6)})
+        messages.append(str(error.value))
+    assert messages[0] == messages[1]
+
+
+def reduced(device, weights):
+    precision = {"cpu": "bf16", "cuda": "fp16"}[device]
+    engine = camshaft.build(encoder(weights), device=device, precision=precision)
+    if engine.summary.precision != precision:
+        pytest.skip(f"{engine.summary.device} has no {precision}")
+    return engine
+
+
+def test_large_weights_are_stored_in_the_engines_precision(device):
+    weights = encoder_weights()
+    built = reduced(device, weights)
+    assert built.summary.weight_bytes == sum(w.size * (2 if w.ndim == 2 else 4) for w in weights.values())
+    inputs = tokens(2, 9)
+    assert_identical(camshaft.load(built.serialize()).run(inputs), built.run(inputs))
+    assert_matches(built.run(inputs), onnx_runtime(encoder())(inputs), tolerance=2e-2)
+
+
+def test_a_weight_that_would_overflow_keeps_its_type(device):
+    weights = encoder_weights()
+    narrow = reduced(device, weights).summary.weight_bytes
+    weights["table"][99, 0] = np.finfo(np.float32).max
+    assert reduced(device, weights).summary.weight_bytes == narrow + 2 * weights["table"].size
+
+
+@pytest.mark.parametrize(("home", "away"), [("cpu", "cuda"), ("cuda", "cpu")])
+def test_an_engine_moves_to_another_device_and_says_so_once(home, away, cuda, caplog):
+    data = camshaft.build(encoder(), device=home).serialize()
+    with caplog.at_level(logging.INFO, logger="camshaft"):
+        moved = camshaft.load(data, device=away)
+    [note] = moved.summary.notes
+    assert "planned again" in note
+    assert caplog.messages.count(note) == 1
+    assert_matches(moved.run(tokens(2, 9)), onnx_runtime(encoder())(tokens(2, 9)))
+    assert camshaft.load(moved.serialize(), device=home).summary.notes == ()
+
+
+def test_the_file_may_be_overwritten_in_place_after_loading(tmp_path):
+    path = tmp_path / "model.engine"
+    camshaft.build(convnet(), device="cpu").save(path)
+    data, engine = path.read_bytes(), camshaft.load(path)
+    assert path not in [link.resolve() for link in Path("/proc/self/fd").iterdir()]
+    path.write_bytes(b"gone")
+    assert engine.serialize() == data
+
+
+def test_every_truncation_is_refused(tiny):
+    for length in range(len(tiny)):
+        with pytest.raises(camshaft.Error, match="cut short" if length >= 8 else "empty|not a Camshaft engine"):
+            camshaft.load(tiny[:length])
+    with pytest.raises(camshaft.Error, match="follow the engine's end"):
+        camshaft.load(tiny + b"\0")
+
+
+def test_every_flipped_bit_is_refused(tiny):
+    data = bytearray(tiny)
+    for bit in range(8 * len(data)):
+        data[bit // 8] ^= 1 << bit % 8
+        with pytest.raises(camshaft.Error):
+            camshaft.load(data, threads=1)
+        data[bit // 8] ^= 1 << bit % 8
+    assert camshaft.load(data).summary.steps > 0
+
+
+def test_a_damaged_weight_is_named(tiny):
+    with pytest.raises(camshaft.Error, match='damaged: the weight "w"'):
+        camshaft.load(tiny[:-12] + b"\1\2\3\4" + tiny[-8:])
+
+
+def test_a_newer_format_says_so(tiny):
+    with pytest.raises(camshaft.Error, match="newer release of Camshaft: its format is version 2") as error:
+        camshaft.load(tiny[:8] + struct.pack("<Q", 2) + tiny[16:])
+    assert error.value.kind == "unsupported"
+
+
+def test_the_wrong_kind_of_file_is_named(tiny, tmp_path):
+    (tmp_path / "a.onnx").write_bytes(encoder())
+    (tmp_path / "a.engine").write_bytes(tiny)
+    np.save(tmp_path / "a.npy", normal(3))
+    for function, name, message in [
+        (camshaft.load, "a.onnx", "looks like an ONNX model, not a Camshaft engine"),
+        (camshaft.build, "a.engine", "is a Camshaft engine, not an ONNX model"),
+        (camshaft.load, "a.npy", "npy.*not a Camshaft engine"),
+        (camshaft.load, "absent", "absent"),
+        (camshaft.build, "absent", "absent"),
+    ]:
+        with pytest.raises(camshaft.Error, match=message):
+            function(tmp_path / name)
+
+
+def test_a_save_that_runs_out_of_room_leaves_the_old_file_whole(tiny, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(encoder())
+    (tmp_path / "model.engine").write_bytes(tiny)
+    script = "import camshaft, sys; camshaft.build(sys.argv[1], device='cpu').save(sys.argv[2])"
+    result = subprocess.run(
+        [sys.executable, "-c", script, tmp_path / "model.onnx", tmp_path / "model.engine"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
+        capture_output=True,
+        text=True,
+    )
+    assert "camshaft.Error" in result.stderr
+    assert (tmp_path / "model.engine").read_bytes() == tiny
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.engine", "model.onnx"]
