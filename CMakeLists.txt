@@ -36,7 +36,9 @@ foreach(folder base graph reference passes plan cpu cuda formats engine)
   add_subdirectory(src/${folder})
 endforeach()
 
+add_subdirectory(cli)
 add_subdirectory(python)
+include(cmake/install.cmake)
 
 if(CAMSHAFT_TESTS)
   enable_testing()

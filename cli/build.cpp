@@ -1,0 +1,91 @@
+// `camshaft build`, and the engines that other subcommands work on.
+#include <algorithm>
+#include <chrono>
+#include <fstream>
+
+#include "commands.h"
+#include "inputs.h"
+#include "terminal.h"
+
+namespace camshaft::cli {
+namespace {
+
+Engine build_model(const EngineArguments& arguments) {
+  return build(std::filesystem::path(arguments.path), {.device = arguments.device.empty() ? "auto" : arguments.device,
+                                                       .precision = arguments.precision,
+                                                       .shapes = parse_shapes(arguments.shapes),
+                                                       .arch = arguments.arch,
+                                                       .threads = arguments.threads,
+                                                       .progress = show_progress});
+}
+
+Engine load_engine(const EngineArguments& arguments) {
+  if (!arguments.precision.empty() || !arguments.arch.empty() || !arguments.shapes.empty()) {
+    const char* option = !arguments.precision.empty() ? "--precision" : !arguments.arch.empty() ? "--arch" : "--shape";
+    invalid(std::string(option) + " is for building a model, but " + quote(arguments.path) + " is already an engine");
+  }
+  return load(std::filesystem::path(arguments.path), {.device = arguments.device, .threads = arguments.threads});
+}
+
+/// Finds what would go wrong only after the work of building.
+void check_output(const std::filesystem::path& model, const std::filesystem::path& output) {
+  std::error_code ignored;
+  const std::string prefix = "cannot write " + quote(output.string()) + ": ";
+  if (std::filesystem::equivalent(model, output, ignored)) invalid(prefix + "it is the model itself");
+  if (std::filesystem::is_directory(output, ignored)) invalid(prefix + "it is a folder");
+  if (!std::filesystem::is_directory(output.parent_path() / ".", ignored))
+    invalid(prefix + "its folder does not exist");
+}
+
+std::string size_text(uintmax_t bytes) {
+  const double kibibytes = static_cast<double>(bytes) / 1024;
+  return kibibytes < 1024 ? fixed(kibibytes, 1) + " KiB" : fixed(kibibytes / 1024, 1) + " MiB";
+}
+
+void print_fallbacks(const std::vector<std::string>& fallbacks) {
+  constexpr size_t most = 10;
+  if (fallbacks.empty()) print_field("fallbacks", "none");
+  for (size_t i = 0; i < std::min(fallbacks.size(), most); ++i) print_field(i ? "" : "fallbacks", fallbacks[i]);
+  if (fallbacks.size() > most) print_field("", "and " + std::to_string(fallbacks.size() - most) + " more");
+}
+
+}  // namespace
+
+bool is_engine_file(const std::filesystem::path& path) {
+  std::error_code ignored;
+  std::string start(8, '\0');
+  if (std::filesystem::is_regular_file(path, ignored)) std::ifstream(path).read(start.data(), std::ssize(start));
+  // The suffix only chooses the better complaint about a file that is neither.
+  std::string suffix = path.extension().string();
+  for (char& c : suffix) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return start == "CAMSHAFT" || suffix == ".engine";
+}
+
+Engine open_engine(const EngineArguments& arguments) {
+  Engine engine = is_engine_file(arguments.path) ? load_engine(arguments) : build_model(arguments);
+  for (const std::string& note : engine.summary().notes) print_message("note", note);
+  return engine;
+}
+
+void build_command(const EngineArguments& arguments, const std::filesystem::path& output) {
+  check_output(arguments.path, output);
+  const auto start = std::chrono::steady_clock::now();
+  const Engine engine = build_model(arguments);
+  show_progress("saving", 1);
+  engine.save(output);
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+
+  const EngineSummary summary = engine.summary();
+  print("Built " + output.string() + " in " + fixed(elapsed.count(), 1) + " s");
+  print_field("device", summary.device);
+  print_field("precision", summary.precision);
+  for (const Shapes& shapes : summary.shapes) {
+    if (!shapes.empty()) print_field("tuned for", shapes_text(shapes));
+  }
+  print_field("steps", std::to_string(summary.steps));
+  print_field("size", size_text(std::filesystem::file_size(output)));
+  print_fallbacks(summary.fallbacks);
+  for (const std::string& note : summary.notes) print_field("note", note);
+}
+
+}  // namespace camshaft::cli

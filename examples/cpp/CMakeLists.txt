@@ -1,0 +1,8 @@
+# cmake -S examples/cpp -B build-example -DCMAKE_PREFIX_PATH=<where Camshaft is installed>
+cmake_minimum_required(VERSION 3.25)
+project(camshaft_example LANGUAGES CXX)
+
+find_package(camshaft 0.1 REQUIRED)
+
+add_executable(infer infer.cpp)
+target_link_libraries(infer PRIVATE camshaft::camshaft)
