@@ -63,7 +63,8 @@ def generate_inputs(path: Path, batch: int, length: int) -> tuple[Arrays, dict[s
     graph = onnx.load(path, format="protobuf", load_external_data=False).graph
     defaults = {initializer.name for initializer in graph.initializer}
     rng = np.random.default_rng(0)
-    inputs, named_sizes = {}, {}
+    inputs: Arrays = {}
+    named_sizes: dict[str, int] = {}
     for value in graph.input:
         if value.name not in defaults:
             tensor = value.type.tensor_type
