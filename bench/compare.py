@@ -51,7 +51,10 @@ def relative_error(outputs: list[NDArray[Any]], expected: list[NDArray[Any]]) ->
 
 
 def expected_outputs(case: Case) -> list[NDArray[Any]]:
-    return prepare_onnxruntime(replace(case, threads=0)).outputs
+    try:
+        return prepare_onnxruntime(replace(case, threads=0)).outputs
+    except Exception as failure:  # ONNX Runtime's exceptions have no other base
+        raise SystemExit(f"ONNX Runtime cannot give the expected outputs of {case.model}: {failure}") from None
 
 
 def yardstick(case: Case) -> str | None:

@@ -60,7 +60,10 @@ def generate_inputs(path: Path, batch: int, length: int) -> tuple[Arrays, dict[s
     """Inputs for any model, and its named sizes. A first size that varies is the batch, and any other the length."""
     import onnx
 
-    graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+    try:
+        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+    except Exception as failure:
+        raise SystemExit(f"cannot read {path} as an ONNX model: {failure}") from None
     defaults = {initializer.name for initializer in graph.initializer}
     rng = np.random.default_rng(0)
     inputs: Arrays = {}

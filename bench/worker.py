@@ -1,8 +1,10 @@
 """A runner in a process of its own, so that no library's threads or memory disturb another's."""
 
+import contextlib
 import multiprocessing
+import os
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import Any
 
 from numpy.typing import NDArray
@@ -40,4 +42,7 @@ class Worker:
         return self._process.submit(_measure, seconds).result()
 
     def close(self) -> None:
+        # A library's own tidying up can take seconds, and there is nothing to save.
+        with contextlib.suppress(BrokenExecutor):
+            self._process.submit(os._exit, 0)
         self._process.shutdown()

@@ -95,7 +95,10 @@ int run_command_line(int count, char** words) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     const std::string command = app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ";
-    print_message("error", std::string(error.what()) + " (see `camshaft " + command + "--help`)");
+    // A word that is out of place explains whatever else seems to be missing.
+    const std::vector<std::string> strays = app.remaining(true);
+    const std::string problem = strays.empty() ? error.what() : quote(strays[0]) + " is not expected here";
+    print_message("error", problem + " (see `camshaft " + command + "--help`)");
     return usage_status;
   }
   if (!app.get_subcommands().empty()) return 0;
