@@ -27,7 +27,7 @@ std::shared_ptr<const Type> item_type(const TypeProto& declared, const std::func
   if (is_container(type.dtype)) {
     type.shape = {varying_size};
     type.item = item_type(*declared.item, first_item);
-  } else if (declared.shape) {
+  } else if (declared.shape && !declared.shape->empty()) {  // An empty shape is often meant as none.
     for (const SizeProto& size : *declared.shape) type.shape.emplace_back(std::max(size.value, varying_size));
   } else if (const Tensor item = first_item()) {
     type.shape = Dims(item.rank(), varying_size);
@@ -141,11 +141,6 @@ void Importer::add_inputs(Scope& scope, const std::vector<InputSample>& samples,
     // A graph's inputs are its first values.
     const ValueInfoProto& declared = linked.proto->inputs[id];
     if (samples[i].omitted && model_.values[id].stored != nullptr) continue;
-    if (samples[i].omitted) {
-      require(declared.type.dtype == DType::optional, "the input \"{}\" has no default", declared.name);
-      scope.values[id] = constant(*scope.graph, Tensor(DType::optional, {0}));
-      continue;
-    }
     scope.values[id] = scope.graph->add_input(std::string(declared.name), sizes.type_of(declared, samples[i]));
     assumptions_.add_input(scope.values[id], samples[i]);
   }

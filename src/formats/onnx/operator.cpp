@@ -158,8 +158,4 @@ void OnnxNode::require_equal(const Dim& a, const Dim& b, std::string_view what) 
   graph().require_zero(a - b, [&] { return format("{} must match: {} and {}", what, a, b); });
 }
 
-Value OnnxNode::random(const Dims& shape) const {
-  return graph().add(Random{shape, importer_.next_random_stream()}, {}).result();
-}
-
 }  // namespace camshaft::onnx

@@ -93,9 +93,6 @@ class OnnxNode {
   /// of their own, in which this is false. It keeps rare cases from complicating every size downstream.
   bool assume_zero(const Dim& violation) const;
 
-  /// f32 numbers, uniform in [0, 1), that are independent of all others.
-  Value random(const Dims& shape) const;
-
   Importer& importer() const { return importer_; }
   Scope& scope() const { return scope_; }
 

@@ -6,9 +6,14 @@
 
 namespace camshaft::onnx {
 
+OnnxOps attention_operators();
+OnnxOps container_operators();
+OnnxOps control_operators();
+OnnxOps einsum_operators();
 OnnxOps indexing_operators();
 OnnxOps math_operators();
 OnnxOps normalization_operators();
+OnnxOps random_operators();
 OnnxOps reduction_operators();
 OnnxOps shape_operators();
 OnnxOps window_operators();
@@ -16,9 +21,14 @@ OnnxOps window_operators();
 namespace {
 
 constexpr OnnxOps (*families[])() = {
+    attention_operators,      //
+    container_operators,      //
+    control_operators,        //
+    einsum_operators,         //
     indexing_operators,       //
     math_operators,           //
     normalization_operators,  //
+    random_operators,         //
     reduction_operators,      //
     shape_operators,          //
     window_operators,         //

@@ -47,7 +47,7 @@ class OnnxSource final : public ModelSource {
       const ValueInfoProto& input = proto_.graph.inputs[id];
       inputs_.push_back(declare(input));
       require(input.type.dtype.has_value(), "the input \"{}\" has no type", input.name);
-      inputs_.back().has_default = model_.values[id].stored != nullptr || input.type.dtype == DType::optional;
+      inputs_.back().has_default = model_.values[id].stored != nullptr;
     }
     for (const ValueInfoProto& output : proto_.graph.outputs) outputs_.push_back(declare(output));
     require(!outputs_.empty(), "it has no outputs");

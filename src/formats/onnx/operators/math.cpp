@@ -114,6 +114,8 @@ Value softplus(OnnxNode&, Value x) { return relu(x) + apply(Function::log1p, exp
 Value mish(OnnxNode& node, Value x) { return x * tanh(softplus(node, x)); }
 Value swish(OnnxNode& node, Value x) { return x * sigmoid(x * node.attribute("alpha", 1.f)); }
 
+Value swish_gate(OnnxNode& node, Value x) { return swish(node, x) * widen(node.input(1)); }
+
 Value hard_sigmoid(OnnxNode& node, Value x) {
   return clamp(x * node.attribute("alpha", 0.2f) + node.attribute("beta", 0.5f), 0, 1);
 }
@@ -162,11 +164,21 @@ Value convert(OnnxNode& node, DType to) {
   Value x = node.input(0);
   const size_t mode = node.choice("round_mode", {"up", "down", "nearest"});
   if (to == DType::f8e8m0 && x.dtype() != to && mode != 2) x = round_to_power_of_two(x, mode == 0);
+  // Floats that are out of range wrap around, as they do in ONNX's own tests of these types.
+  if (is_floating(x.dtype()) && is_integer(to) && bits_of(to) < 8) x = cast(x, DType::i32);
   return cast(x, to, node.attribute("saturate", true));
 }
 
 Value cast_to(OnnxNode& node) { return convert(node, node.attribute<DType>("to")); }
 Value cast_like(OnnxNode& node) { return convert(node, node.input(1).dtype()); }
+
+Value reinterpret(OnnxNode& node) {
+  const Value x = node.input(0);
+  const auto to = node.attribute<DType>("to");
+  require(!is_object(to) && !is_object(x.dtype()) && bits_of(to) == bits_of(x.dtype()),
+          "cannot take the bits of {} as {}", x, to);
+  return apply(Call{"bit_cast", {{to, x.shape()}}}, {x, constant(node.graph(), Tensor(to, {0}))});
+}
 
 // ---- Products ----
 
@@ -200,6 +212,7 @@ constexpr OnnxOp operators[] = {
     {"Asinh", 9, unary<Function::asinh>},
     {"Atan", 7, unary<Function::atan>},
     {"Atanh", 9, unary<Function::atanh>},
+    {"BitCast", 26, reinterpret},
     {"BitShift", 11, bit_shift},
     {"BitwiseAnd", 18, binary<Function::bit_and>},
     {"BitwiseNot", 18, unary<Function::bit_not>},
@@ -257,6 +270,7 @@ constexpr OnnxOp operators[] = {
     {"Sqrt", 1, unary<Function::sqrt>},
     {"Sub", 1, binary<Function::sub>},
     {"Sum", 1, variadic<Function::add>},
+    {"SwiGLU", 28, activation<swish_gate>},
     {"Swish", 24, activation<swish>},
     {"Tan", 7, unary<Function::tan>},
     {"Tanh", 1, unary<Function::tanh>},
