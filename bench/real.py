@@ -1,0 +1,116 @@
+"""Checks real models against ONNX Runtime at several shapes, and prints the error, the time and what fell back."""
+
+import argparse
+import os
+import shutil
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from bench.compare import CPU_PAUSE_SECONDS, TOLERANCES, relative_error
+from bench.real_models import Job, Outputs, RealModel, Run, catalogue
+
+
+def find_files(model: RealModel, cache: Path) -> list[Path]:
+    folder = cache / model.folder
+    if not folder.exists():
+        unfinished = folder.with_suffix(".partial")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True)
+        model.make(unfinished)
+        unfinished.rename(folder)
+    return [folder / name for name in model.files]
+
+
+def open_onnxruntime(path: Path, threads: int) -> Run:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def error_of(outputs: Outputs, expected: Outputs) -> float:
+    """Integers, such as tokens, have to be equal."""
+    same = all(np.array_equal(a, b) for a, b in zip(outputs, expected, strict=True) if b.dtype.kind != "f")
+    return relative_error(outputs, expected) if same else np.inf
+
+
+def seconds_of(job: Job, runs: list[Run]) -> float:
+    time.sleep(CPU_PAUSE_SECONDS)
+    times: list[float] = []
+    while len(times) < 2 or sum(times) < 0.3:
+        start = time.perf_counter()
+        job(*runs)
+        times.append(time.perf_counter() - start)
+    return median(times[1:])
+
+
+def check(name: str, model: RealModel, options: argparse.Namespace) -> bool:
+    import camshaft
+
+    paths = find_files(model, options.cache)
+    peers = [open_onnxruntime(path, options.threads) for path in paths]
+    timed = next(iter(model.jobs.values()))
+
+    # Each engine is tuned for the first and the last shapes that the timed job gives it.
+    seen: list[list[dict[str, tuple[int, ...]]]] = [[] for _ in paths]
+
+    def watch(index: int, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:  # type: ignore[type-arg]
+        seen[index][1:] = [{key: value.shape for key, value in inputs.items()}]
+        return peers[index](inputs)
+
+    timed(*(partial(watch, index) for index in range(len(paths))))
+    start = time.perf_counter()
+    settings = {"device": options.device, "precision": options.precision, "threads": options.threads}
+    engines = [camshaft.build(path, shapes=shapes, **settings) for path, shapes in zip(paths, seen, strict=True)]
+    print(f"{name}: built in {time.perf_counter() - start:.1f} s", flush=True)
+    ours: list[Run] = [engine.run for engine in engines]
+
+    correct = True
+    for label, job in model.jobs.items():
+        error = error_of(job(*ours), job(*peers))
+        within = error <= TOLERANCES[options.precision or "fp32"]
+        correct &= within
+        print(f"  {label:22}error {error:.1e}{'' if within else '   WRONG'}", flush=True)
+    if options.rounds:
+        turns = [(seconds_of(timed, ours), seconds_of(timed, peers)) for _ in range(options.rounds)]
+        our_ms, their_ms = (median(times) * 1e3 for times in zip(*turns, strict=True))
+        ratio = median(a / b for a, b in turns)
+        print(f"  time                  {our_ms:.2f} ms, {ratio:.2f} times ONNX Runtime's {their_ms:.2f} ms")
+    fallbacks = [step for engine in engines for step in engine.summary.fallbacks]
+    steps = sum(engine.summary.steps for engine in engines)
+    print(f"  fallbacks             {len(fallbacks)} of {steps} steps", *fallbacks[:5], sep="\n    ", flush=True)
+    return correct
+
+
+def main() -> int:
+    models = catalogue()
+    parser = argparse.ArgumentParser("python -m bench.real", description=__doc__)
+    add = parser.add_argument
+    add("--models", nargs="+", choices=list(models), default=list(models), metavar="NAME", help=" ".join(models))
+    add("--device", default="cpu", help="Camshaft's device; ONNX Runtime stays on the CPU")
+    add("--precision", choices=list(TOLERANCES), help="default: the model's own types")
+    add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="default: one for each core")
+    add("--rounds", type=int, default=5, help="timed turns that each runtime gets (default: 5)")
+    add("--cache", type=Path, default=Path(__file__).parents[1] / "build-models/real", help="where the models are kept")
+    add("--make-only", action="store_true", help="fetch and export the models, and run nothing")
+    options = parser.parse_args()
+    if options.make_only:
+        for name in options.models:
+            print(*find_files(models[name], options.cache), sep="\n", flush=True)
+        return 0
+    results = [check(name, models[name], options) for name in options.models]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
