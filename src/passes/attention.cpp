@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "passes/causal.h"
 #include "passes/match.h"
 #include "passes/rules.h"
 
@@ -9,13 +10,10 @@ namespace camshaft::passes {
 namespace {
 
 constexpr size_t max_score_steps = 10;
-/// Adding a score below 1e22 to an f32 number this low leaves it as it is, so such a fill acts as an added mask.
-constexpr double absorbing_fill = -1e30;
 /// Swaps the heads with the places, either way.
 const Ints swap_heads = {0, 2, 1, 3};
 
 bool is_usable_scale(double scale) { return scale > 1e-30 && scale < 1e30; }
-Dims leading(Value value) { return {value.shape().begin(), value.shape().end() - 2}; }
 
 /// Whether `value` is a reshape that keeps the last two axes.
 bool regroups_heads(Value value) {
@@ -68,15 +66,15 @@ class HeadLayout {
  public:
   /// `steps` lead from the first product to the second.
   explicit HeadLayout(const Values& steps)
-      : result_(leading(steps.back())), regrouped_(std::any_of(steps.begin(), steps.end(), regroups_heads)) {
+      : result_(leading_axes(steps.back())), regrouped_(std::any_of(steps.begin(), steps.end(), regroups_heads)) {
     const Value q = steps.front().input(0);
     const auto rank_four = std::find_if(steps.begin(), steps.end(), [](Value step) { return step.rank() == 4; });
     if (!regrouped_ && result_.size() >= 2)
       axes_ = {product({result_.begin(), result_.end() - 1}), result_.back()};
     else if (regrouped_ && rank_four != steps.end())
-      axes_ = leading(*rank_four);
-    else if (regroups_heads(q) && q.input(0).rank() == 4 && leading(q) == result_)
-      axes_ = leading(q.input(0));  // The model merged batch and heads for its products.
+      axes_ = leading_axes(*rank_four);
+    else if (regroups_heads(q) && q.input(0).rank() == 4 && leading_axes(q) == result_)
+      axes_ = leading_axes(q.input(0));  // The model merged batch and heads for its products.
     else if (q.as<Transpose>() && q.as<Transpose>()->order == Ints{1, 0, 2})
       axes_ = {1, product(result_)};  // The places come first, so that only heads can follow them.
     else
@@ -86,17 +84,17 @@ class HeadLayout {
   /// Whether masks can be matched to heads: between reshapes, no step may add to the leading axes.
   bool suits(const Values& steps) const {
     for (size_t i = 1; regrouped_ && i < steps.size(); ++i)
-      if (!steps[i].as<Reshape>() && leading(steps[i]) != leading(steps[i - 1])) return false;
+      if (!steps[i].as<Reshape>() && leading_axes(steps[i]) != leading_axes(steps[i - 1])) return false;
     return true;
   }
 
   /// `x`, an operand of `step`, with rank 4. Leading axes of size 1 stay so where that is possible.
   Value arrange(Value x, Value step) const {
-    Dims wide = regrouped_ ? leading(step) : result_;
+    Dims wide = regrouped_ ? leading_axes(step) : result_;
     x = with_rank(x, static_cast<int>(wide.size()) + 2);
     if (wide == axes_) return x;
     const Dim rows = x.dim(-2), columns = x.dim(-1);
-    if (is_all_ones(leading(x))) return reshape(x, {1, 1, rows, columns});
+    if (is_all_ones(leading_axes(x))) return reshape(x, {1, 1, rows, columns});
     wide.insert(wide.end(), {rows, columns});
     return reshape(broadcast_to(x, wide), {axes_[0], axes_[1], rows, columns});
   }
@@ -213,14 +211,28 @@ Rewrite shrink_attention_mask(Value root, Rewriter&) {
   return inputs == root.node().inputs ? no_match : reapply(root, inputs);
 }
 
+/// attention(q, k, v, causal mask and more)  ->  causal attention(q, k, v, more), which skips half of the work
+Rewrite recognize_causal_mask(Value root, Rewriter&) {
+  Values inputs = root.node().inputs;
+  if (!root.as<Attention>() || root.as<Attention>()->causal || inputs.size() < 4) return no_match;
+  if (inputs[3].dim(2) != inputs[0].dim(1) || inputs[3].dim(3) != inputs[1].dim(1)) return no_match;
+  const auto split = split_causal_mask(inputs[3]);
+  if (!split) return no_match;
+  Attention op = *root.as<Attention>();
+  op.causal = true;
+  op.causal_offset = split->offset;
+  inputs.pop_back();
+  if (split->rest) inputs.push_back(with_rank(split->rest, 4));
+  return camshaft::apply(op, inputs);
+}
+
 }  // namespace
 
 Rules attention_rules() {
   return {
-      {"recognize_attention", recognize_attention},
-      {"absorb_attention_scale", absorb_attention_scale},
-      {"share_attention_heads", share_attention_heads},
-      {"shrink_attention_mask", shrink_attention_mask},
+      {"recognize_attention", recognize_attention},     {"absorb_attention_scale", absorb_attention_scale},
+      {"share_attention_heads", share_attention_heads}, {"shrink_attention_mask", shrink_attention_mask},
+      {"recognize_causal_mask", recognize_causal_mask},
   };
 }
 

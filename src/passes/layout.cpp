@@ -8,6 +8,11 @@
 namespace camshaft::passes {
 namespace {
 
+/// Whether each row of `value`, along its last axis, depends on the same row of its first input and on no other.
+bool treats_rows_alike(Value value) {
+  return value.as<Norm>() || value.as<Softmax>() || (value.as<MatMul>() && value.input(1).rank() == 2);
+}
+
 // ---- Transposes ----
 
 /// Whether `small` broadcasts along every axis that `large` does, and along more.
@@ -79,7 +84,7 @@ std::optional<Op> before_transpose(Value root, const Ints& order) {
   }
   if (const auto* op = root.as<ArgReduce>()) return with_axis_moved(*op, order);
   if (const auto* op = root.as<Scan>()) return with_axis_moved(*op, order);
-  if ((root.as<Softmax>() || root.as<Norm>()) && order.back() == root.rank() - 1) return root.node().op;
+  if (treats_rows_alike(root) && order.back() == root.rank() - 1) return root.node().op;
   return std::nullopt;
 }
 
@@ -147,9 +152,9 @@ Rewrite sink_reshape(Value root, Rewriter& context) {
   return moved ? reshape(moved, root.shape()) : no_match;
 }
 
-bool treats_rows_alike(Value value) { return value.as<Norm>() || (value.as<MatMul>() && value.input(1).rank() == 2); }
+// ---- Views that are better off earlier ----
 
-/// Whether `value` is a product by a matrix or a norm, or elementwise work that can fuse with one.
+/// Whether `value` treats rows alike, or is elementwise work that can fuse with a node that does.
 bool ends_epilogue(Value value, Rewriter& context, int depth = 0) {
   constexpr int max_depth = 6;
   if (context.uses(value) != 1 || depth > max_depth) return false;
@@ -160,25 +165,63 @@ bool ends_epilogue(Value value, Rewriter& context, int depth = 0) {
   });
 }
 
-/// reshape(matmul(a, w) + b)  ->  matmul(reshape(a), w) + b, one node at a time, if the reshape keeps the rows and
-/// stands between the product and more elementwise work
-Rewrite hoist_reshape(Value root, Rewriter& context) {
-  if (!root.as<Reshape>() || root.rank() < 2 || context.is_fixed(root)) return no_match;
-  const Value x = root.input(0);
-  if (x.rank() < 2 || x.dim(-1) != root.dim(-1) || x.dim(-1).lowest() < 1 || !ends_epilogue(x, context))
-    return no_match;
-  const auto users = context.users(root);
-  if (std::none_of(users.begin(), users.end(), [](const Node* user) { return is_elementwise(user->result()); }))
-    return no_match;
-  if (is_elementwise(x)) {
-    const Value moved = reapply_reshaped(x, root.shape());
-    return moved ? moved : no_match;
+/// Whether `value` is a view that moves or drops whole rows.
+bool keeps_rows(Value value) {
+  if (value.node().op_class() != OpClass::view || value.rank() < 2 || value.input(0).rank() < 2) return false;
+  if (value.dim(-1) != value.input(0).dim(-1) || value.dim(-1).lowest() < 1) return false;
+  if (const auto* op = value.as<Transpose>()) return op->order.back() == value.rank() - 1;
+  if (const auto* op = value.as<Slice>()) return op->starts.back() == 0 && op->steps.back() == 1;
+  return value.as<Reshape>() != nullptr;
+}
+
+bool feeds_elementwise(Value value, Rewriter& context) {
+  const auto users = context.users(value);
+  return std::any_of(users.begin(), users.end(), [&](const Node* user) {
+    const Value next = user->result();
+    return is_elementwise(next) || (next.as<Transpose>() && keeps_rows(next) && feeds_elementwise(next, context));
+  });
+}
+
+/// Does to `operand`, whose rows broadcast to those of the view's input, what the view does. Empty if no view can.
+Value view_rows_alike(Value view, Value operand) {
+  const Value x = view.input(0);
+  Dims from = x.shape(), to = view.shape();
+  from.back() = to.back() = operand.rank() > 0 ? operand.dim(-1) : 1;
+  const Dims own = with_rank(operand.shape(), x.rank());
+  if (is_all_ones({own.begin(), own.end() - 1}))
+    return reshape(operand, operand.rank() > 0 ? Dims{own.back()} : Dims{});
+  if (view.as<Transpose>()) return reapply(view, {with_rank(operand, x.rank())});
+  if (view.as<Reshape>()) {
+    const auto shape = reshaped_operand(own, from, to);
+    return shape ? reshape(operand, *shape) : Value();
   }
+  Slice op = *view.as<Slice>();
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (own[axis] == from[axis]) {
+      op.sizes[axis] = to[axis];
+    } else if (own[axis] == 1) {
+      op.starts[axis] = 0;
+      op.sizes[axis] = op.steps[axis] = 1;
+    } else {
+      return {};
+    }
+  }
+  return camshaft::apply(op, {with_rank(operand, x.rank())});
+}
+
+/// view(matmul(a, w) + b)  ->  matmul(view(a), w) + b, one node at a time, for a view that keeps rows whole. A slice
+/// then spares the rows that nothing reads; other views move only if they keep elementwise work from fusing.
+Rewrite hoist_view(Value root, Rewriter& context) {
+  if (!keeps_rows(root) || context.is_fixed(root) || !ends_epilogue(root.input(0), context)) return no_match;
+  if (!root.as<Slice>() && !feeds_elementwise(root, context)) return no_match;
+  const Value x = root.input(0);
   Values inputs = x.node().inputs;
-  Dims shape = root.shape();
-  shape.back() = inputs[0].dim(-1);
-  inputs[0] = reshape(inputs[0], shape);
-  return reapply(x, inputs);
+  for (size_t i = 0; i < (is_elementwise(x) ? inputs.size() : 1); ++i) {
+    inputs[i] = view_rows_alike(root, inputs[i]);
+    if (!inputs[i]) return no_match;
+  }
+  if (!is_elementwise(x)) inputs[0] = with_rank(inputs[0], root.rank());
+  return broadcast_to(reapply(x, inputs), root.shape());
 }
 
 }  // namespace
@@ -192,8 +235,6 @@ Rules sinking_rules() {
   };
 }
 
-Rules finishing_layout_rules() {
-  return {{"transpose_to_reshape", transpose_to_reshape}, {"hoist_reshape", hoist_reshape}};
-}
+Rules finishing_layout_rules() { return {{"transpose_to_reshape", transpose_to_reshape}, {"hoist_view", hoist_view}}; }
 
 }  // namespace camshaft::passes

@@ -29,6 +29,8 @@ inline Value reapply(Value value, Values inputs) { return camshaft::apply(value.
 /// With leading ones, up to `rank`.
 Dims with_rank(Dims shape, int rank);
 Value with_rank(Value value, int rank);
+/// All sizes but the last two.
+inline Dims leading_axes(Value value) { return {value.shape().begin(), value.shape().end() - 2}; }
 bool is_all_ones(std::span<const Dim> dims);
 Ints inverse_order(const Ints& order);
 /// Item i is `items[order[i]]`.

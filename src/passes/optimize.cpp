@@ -21,7 +21,7 @@ Pass make_pass(std::string_view name, std::initializer_list<Rules> families) {
 /// Every pass cleans up after its own rules. Recognition comes before scales disappear into weights.
 const std::vector<Pass>& all_passes() {
   static const std::vector<Pass> passes = {
-      make_pass("simplify", {algebra_rules(), view_rules(), sinking_rules()}),
+      make_pass("simplify", {algebra_rules(), view_rules(), index_rules(), sinking_rules()}),
       make_pass("recognize", {algebra_rules(), view_rules(), sinking_rules(), recognition_rules(), attention_rules()}),
       make_pass("fold", {algebra_rules(), view_rules(), folding_rules()}),
       make_pass("join", {joining_rules()}),

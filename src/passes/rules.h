@@ -9,6 +9,8 @@ namespace camshaft::passes {
 Rules algebra_rules();
 /// Merging and cancelling views. What is left comes in the order slice or reshape, broadcast, transpose.
 Rules view_rules();
+/// Gathers and comparisons whose indices are known.
+Rules index_rules();
 /// Moving transposes and reshapes towards the outputs, where they meet their inverses.
 Rules sinking_rules();
 /// Finding norms, softmax and GELU.

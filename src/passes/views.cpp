@@ -1,4 +1,4 @@
-// Merging and cancelling views, and turning copies into views.
+// Merging and cancelling views.
 #include <algorithm>
 #include <numeric>
 
@@ -175,55 +175,6 @@ Rewrite flatten_concat(Value root, Rewriter& context) {
   return parts.empty() || parts == root.node().inputs ? no_match : reapply(root, parts);
 }
 
-/// Indices `start + i * step`, in row-major order.
-struct Progression {
-  Dim start, step;
-};
-
-/// The progression that some indices form, if none of them is negative, or all are and `size` makes them positive.
-std::optional<Progression> as_progression(Value indices, const Dim& size) {
-  while (indices.as<Reshape>()) indices = indices.input(0);
-  if (indices.as<Iota>()) return Progression{0, 1};
-  const auto* window = indices.as<Slice>();
-  const auto* table = (window != nullptr ? indices.input(0) : indices).as<Constant>();
-  if (table == nullptr || table->value.count() == 0) return std::nullopt;
-
-  const Ints values = to_ints(table->value);
-  const auto [lowest, highest] = std::minmax({values.front(), values.back()});
-  const int64_t bound = size.is_static() ? size.value() : INT32_MAX;
-  if (lowest < -bound || highest >= bound || (lowest < 0) != (highest < 0)) return std::nullopt;
-  const int64_t step = values.size() > 1 ? (values.back() - values.front()) / (std::ssize(values) - 1) : 1;
-  if (step <= 0) return std::nullopt;
-  for (size_t i = 0; i < values.size(); ++i)
-    if (values[i] != values[0] + static_cast<int64_t>(i) * step) return std::nullopt;
-  Progression result{lowest < 0 ? size + values[0] : values[0], step};
-  if (window == nullptr) return result;
-
-  if (indices.rank() == 0 || indices.input(0).dim(-1) != std::ssize(values)) return std::nullopt;
-  if (!is_all_ones({window->sizes.begin(), window->sizes.end() - 1})) return std::nullopt;
-  return Progression{result.start + window->starts.back() * step, window->steps.back() * step};
-}
-
-/// gather(x, evenly spaced indices)  ->  slice(x)
-Rewrite gather_to_slice(Value root, Rewriter&) {
-  const auto* op = root.as<Gather>();
-  if (op == nullptr || is_container(root.dtype())) return no_match;
-  const Value x = root.input(0), indices = root.input(1);
-  const auto progression = as_progression(indices, x.dim(op->axis));
-  if (!progression) return no_match;
-  const Dim count = product(indices.shape());
-  if (count.is_static() && count.value() > x.dim(op->axis).highest()) return decline("an index is out of range");
-  return reshape(slice(x, op->axis, progression->start, count, progression->step), root.shape());
-}
-
-/// gather(x, broadcast(indices))  ->  broadcast(gather(x, indices))
-Rewrite gather_before_broadcast(Value root, Rewriter&) {
-  if (!root.as<Gather>() || is_container(root.dtype())) return no_match;
-  const Value indices = compact(root.input(1));
-  if (indices == root.input(1)) return no_match;
-  return broadcast_to(reapply(root, {root.input(0), with_rank(indices, root.input(1).rank())}), root.shape());
-}
-
 /// view(dequantize(weights))  ->  dequantize(view(weights)), which leaves it next to the node that reads it
 Rewrite view_before_dequantize(Value root, Rewriter& context) {
   if (!root.as<Transpose>() && !root.as<Reshape>()) return no_match;
@@ -259,8 +210,6 @@ Rules view_rules() {
       {"reshape_before_transpose", reshape_before_transpose},
       {"slice_one_part", slice_one_part},
       {"flatten_concat", flatten_concat},
-      {"gather_to_slice", gather_to_slice},
-      {"gather_before_broadcast", gather_before_broadcast},
       {"view_before_dequantize", view_before_dequantize},
   };
 }

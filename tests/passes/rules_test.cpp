@@ -38,6 +38,13 @@ Value branch(Value condition, Value x) {
   return camshaft::apply(op, {condition, x});
 }
 
+/// x[i, j + 1] or, if `swapped`, x[j + 1, i], for i below n and j below s.
+Value gather_grid(Model& m, Value x, bool swapped) {
+  const Value i = broadcast_to(unsqueeze(iota(m.graph, m.n), {1, 2, 3}), {m.n, 1, m.s, 1});
+  const Value j = broadcast_to(unsqueeze(iota(m.graph, m.s) + 1.0, {1}), {m.n, 1, m.s, 1});
+  return camshaft::apply(GatherNd{}, {x, swapped ? concat({j, i}, 3) : concat({i, j}, 3)});
+}
+
 /// [n, heads, s, 4], from an input that has the places first.
 Value heads(Model& m, int count = 2, DType dtype = DType::f32) {
   return transpose(m.input({m.n, m.s, count, 4}, dtype), {0, 2, 1, 3});
@@ -47,6 +54,11 @@ Value scores(Model& m) { return dot(heads(m), heads(m)); }
 Value mix(Value probabilities, Value v) { return transpose(matmul(probabilities, v), {0, 2, 1, 3}); }
 Value attend(Model& m, Value given) { return mix(softmax(given), heads(m)); }
 Value keys_kept(Model& m) { return m.input({m.n, 1, 1, m.s}, DType::boolean); }
+/// Whether each key is at most `offset` after each query.
+Value keys_before(Model& m, double offset = 0) {
+  return less_equal(iota(m.graph, m.s), unsqueeze(iota(m.graph, m.s), {1}) + offset);
+}
+Value attend_where(Model& m, Value kept, double fill) { return attend(m, scores(m) + where(kept, m.number(0), fill)); }
 Value repeated_heads(Model& m) {
   return reshape(broadcast_to(unsqueeze(heads(m), {2}), {m.n, 2, 3, m.s, 4}), {m.n, 6, m.s, 4});
 }
@@ -117,8 +129,22 @@ const Case view_cases[] = {
        return rows(m) + gather(m.weight({7, 4}), places, 0); }},
     {"!gather_to_slice", "gather", [](Model& m) { return gather(image(m), m.ints({3}, {-1, 0, 1}), 3); }},
     {"!gather_to_slice", "gather", [](Model& m) { return gather(image(m), m.ints({3}, {0, 1, 4}), 3); }},
-    {"gather_before_broadcast", "add", [](Model& m) {
-       return rows(m) + gather(m.weight({2, 4}), full(m.graph, DType::i64, {m.n, m.s}, 1), 0); }},
+    {"gather_to_slice", "reshape", [](Model& m) {
+       const Value places = unsqueeze(iota(m.graph, m.n) * size_value(m.graph, m.s), {1, 2}) + iota(m.graph, m.s);
+       return gather(reshape(m.input({m.n, m.s}), {m.n * m.s}), places, 0); }},
+    {"!gather_to_slice", "gather", [](Model& m) {
+       return gather(m.input({m.n + m.s}), unsqueeze(iota(m.graph, m.n), {1}) + iota(m.graph, m.s), 0); }},
+    {"gather_nd_to_slice", "reshape slice", [](Model& m) { return gather_grid(m, m.input({m.n, m.s + 1}), false); }},
+    {"!gather_nd_to_slice", "gather_nd", [](Model& m) { return gather_grid(m, m.input({m.s + 1, m.n}), true); }},
+    {"gather_elements_to_gather", "add", [](Model& m) {
+       const Value types = gather_elements(m.ints({1, 5}, {1, 1, 1, 1, 1}), unsqueeze(iota(m.graph, m.s), {0}), 1);
+       return rows(m) + gather(m.weight({2, 4}), types, 0); }},
+    {"gather_before_broadcast", "add gather reshape", [](Model& m) {
+       const Value indices = broadcast_to(m.input({m.s}, DType::i32), {m.n, m.s});
+       return rows(m) + gather(m.weight({200, 4}), indices, 0); }},
+    {"decide_comparison", "", [](Model& m) {
+       return where(less(iota(m.graph, m.s), size_value(m.graph, m.s)), m.input({m.s}), 0.0); }},
+    {"!decide_comparison", "where", [](Model& m) { return where(less(0.0, iota(m.graph, m.s)), m.input({m.s}), 0.0); }},
     {"view_before_dequantize", "matmul", [](Model& m) {
        const Values parts{m.weight({3, 4}, DType::i8), m.weight({3, 1}), m.number(0, DType::i8)};
        return matmul(rows(m), transpose(camshaft::apply(Dequantize{}, parts), {1, 0})); }},
@@ -151,8 +177,16 @@ const Case layout_cases[] = {
     {"sink_reshape", "add matmul relu reshape", [](Model& m) {
        return relu(reshape(matmul(rows(m), m.weight({4, 6})), {m.n, m.s, 2, 3}) + m.weight({2, 3})); }},
     {"!sink_reshape", "add reshape", [](Model& m) { return reshape(rows(m), {m.n, m.s, 2, 2}) + m.weight({2}); }},
-    {"hoist_reshape", "add:2 matmul", [](Model& m) {
+    {"hoist_view", "add:2 matmul", [](Model& m) {
        const Value x = rows(m); return reshape(m.linear(reshape(x, {m.n * m.s, 4}), 4), x.shape()) + x; }},
+    // Layers that put the places before the batch.
+    {"hoist_view", "add:2 matmul", [](Model& m) { const Value x = rows(m), flat = reshape(transpose(x, {1, 0, 2}), {m.s * m.n, 4});
+       return x + transpose(reshape(m.linear(flat, 4), {m.s, m.n, 4}), {1, 0, 2}); }},
+    {"sink_transpose", "add matmul", [](Model& m) { return transpose(m.linear(transpose(rows(m), {1, 0, 2}), 3), {1, 0, 2}); }},
+    // Only the first place is wanted, so one slice ends up above all of the work.
+    {"hoist_view", "add:3 matmul:2 norm slice", [](Model& m) { const Value x = m.linear(rows(m), 4);
+       return slice(x + m.linear(normalize(x, -1, 1e-2), 4), 1, 0, 1); }},
+    {"!hoist_view", "add matmul slice", [](Model& m) { return slice(m.linear(rows(m), 4), 2, 3, 4, -1); }},
 };
 
 const Case folding_cases[] = {
@@ -238,6 +272,20 @@ const Case attention_cases[] = {
     {"share_attention_heads", "attention", [](Model& m) { return mix(softmax(dot(heads(m, 6), heads(m, 1))), heads(m, 1)); }},
     {"!share_attention_heads", "attention broadcast reshape:2", [](Model& m) {
        return mix(softmax(dot(heads(m, 6), repeated_heads(m))), heads(m, 6)); }},
+    {"recognize_causal_mask", "attention", [](Model& m) { return attend_where(m, keys_before(m, 1), -FLT_MAX); }},
+    {"recognize_causal_mask", "attention", [](Model& m) { return attend_where(m, keys_before(m, -1), -HUGE_VAL); }},
+    {"recognize_causal_mask", "attention where", [](Model& m) { return attend_where(m, logical_and(keys_kept(m), keys_before(m)), -HUGE_VAL); }},
+    {"recognize_causal_mask", "attention", [](Model& m) {
+       const Value later = less(unsqueeze(iota(m.graph, m.s), {1}), iota(m.graph, m.s));
+       return attend(m, where(later, -HUGE_VAL, scores(m)) + m.input({1, 2, m.s, m.s})); }},
+    {"recognize_causal_mask", "attention", [](Model& m) {
+       const Value table = less_equal(iota(m.graph, 8), unsqueeze(iota(m.graph, 8), {1}));
+       return attend_where(m, slice(slice(table, 0, 2, m.s), 1, 0, m.s), -HUGE_VAL); }},
+    {"!recognize_causal_mask", "attention", [](Model& m) { return attend_where(m, keys_before(m, -1), -FLT_MAX); }},
+    {"!recognize_causal_mask", "attention", [](Model& m) { return attend_where(m, keys_before(m), -3); }},
+    {"!recognize_causal_mask", "attention", [](Model& m) { return attend_where(m, logical_not(keys_before(m)), -HUGE_VAL); }},
+    {"!recognize_causal_mask", "attention bit_and where", [](Model& m) {
+       return attend_where(m, logical_and(keys_kept(m), keys_before(m)), -FLT_MAX); }},
     {"shrink_attention_mask", "attention cast mul reshape", [](Model& m) {
        const Value wide = broadcast_to(unsqueeze(m.input({m.n, m.s}, DType::boolean), {1, 2}), {m.n, 1, m.s, m.s});
        const Value mask = broadcast_to(cast(wide, DType::f32) * -1e4, {m.n, 2, m.s, m.s});
@@ -281,8 +329,9 @@ TEST(Rules, EachHasACase) {
   using namespace passes;
   std::set<std::string_view> tested;
   for (const Case& test : all_cases()) tested.insert(test.rule);
-  for (const Rules& family : {algebra_rules(), view_rules(), sinking_rules(), recognition_rules(), attention_rules(),
-                              folding_rules(), joining_rules(), finishing_layout_rules(), finishing_algebra_rules()})
+  for (const Rules& family :
+       {algebra_rules(), view_rules(), index_rules(), sinking_rules(), recognition_rules(), attention_rules(),
+        folding_rules(), joining_rules(), finishing_layout_rules(), finishing_algebra_rules()})
     for (const Rule& rule : family) EXPECT_TRUE(tested.contains(rule.name)) << rule.name;
 }
 
