@@ -1,2 +1,9 @@
 camshaft_component(cpu)
-camshaft_optimize(thread_pool.cpp)
+
+# All of this folder runs on every inference. -O3 would double its build time and gain nothing but the vectoriser.
+target_compile_options(camshaft_cpu PRIVATE
+  $<$<CONFIG:Release>:-O2> $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>
+  # Only the multiply-adds that are written as such are fused, so results do not hang on how a loop was compiled.
+  -ffp-contract=off -fno-trapping-math -fno-math-errno
+  # The micro-kernel reads every format's words as floats.
+  -fno-strict-aliasing)

@@ -1,11 +1,11 @@
 #include "cpu/backend.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 
 #include "base/error.h"
-#include "cpu/launch.h"
-#include "cpu/thread_pool.h"
+#include "cpu/program.h"
 
 namespace camshaft {
 namespace cpu {
@@ -42,23 +42,47 @@ class CpuStream final : public Stream {
   }
 };
 
+bool holds_objects(const Step& step) {
+  const auto is_of_objects = [](const Operand& operand) { return is_object(operand.dtype); };
+  return std::any_of(step.inputs.begin(), step.inputs.end(), is_of_objects) ||
+         std::any_of(step.outputs.begin(), step.outputs.end(), is_of_objects) || !can_interpret(step.prologue) ||
+         !can_interpret(step.epilogue);
+}
+
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(int threads) : pool_(ThreadPool::shared(threads)) {}
+  explicit CpuBackend(int threads) : device_{choose_routines(), ThreadPool::shared(threads)} {}
 
   std::string description() const override {
-    return format("cpu ({} thread{})", pool_->size(), pool_->size() == 1 ? "" : "s");
+    const int threads = device_.pool->size();
+    return format("cpu ({}, {} thread{})", device_.routines.name, threads, threads == 1 ? "" : "s");
   }
-  std::string identity() const override { return "cpu"; }
+  // The thread count is left out, so that it changes no recorded choice and hence no result.
+  std::string identity() const override { return format("cpu {}", device_.routines.name); }
   bool is_host() const override { return true; }
-  bool supports(Precision precision) const override { return precision == Precision::fp32; }
+
+  bool supports(Precision precision) const override {
+    const bool has_bf16 = device_.routines.multiply[static_cast<int>(Format::bf16)] != nullptr;
+    return precision == Precision::fp32 || (precision == Precision::bf16 && has_bf16);
+  }
   DType storage_type(DType dtype, Precision) const override { return is_half(dtype) ? DType::f32 : dtype; }
-  std::vector<Tactic> tactics(const Step&) override { return {}; }
+
+  std::vector<Tactic> tactics(const Step& step) override {
+    if (holds_objects(step)) return {};
+    for (const auto family : {elementwise_tactics, matmul_tactics, sweep_tactics, attention_tactics, row_tactics,
+                              movement_tactics, line_tactics}) {
+      if (std::vector<Tactic> found = family(device_, step); !found.empty()) return found;
+    }
+    std::vector<Tactic> rivals = conv_tactics(device_, step);
+    for (Tactic& tactic : winograd_tactics(device_, step)) rivals.push_back(std::move(tactic));
+    return rivals;
+  }
+
   std::shared_ptr<void> allocate(size_t bytes) override { return allocate_host(bytes); }
   std::unique_ptr<Stream> create_stream() override { return std::make_unique<CpuStream>(); }
 
  private:
-  std::shared_ptr<ThreadPool> pool_;
+  Device device_;
 };
 
 }  // namespace

@@ -1,0 +1,181 @@
+// Fused attention. A task takes a few queries of one head through scores, softmax and values, so its memory grows
+// only with the number of keys.
+#include <algorithm>
+
+#include "cpu/factors.h"
+
+namespace camshaft::cpu {
+namespace {
+
+constexpr int64_t word = sizeof(float);
+
+class AttentionLaunch final : public CpuLaunch {
+ public:
+  AttentionLaunch(const Device& device, const Step& step, const SizeValues& sizes)
+      : CpuLaunch(device),
+        op_(*step.as<Attention>()),
+        q_(step.inputs[0], sizes),
+        k_(step.inputs[1], sizes),
+        v_(step.inputs[2], sizes),
+        queries_(q_.size(1)),
+        keys_(k_.size(1)),
+        causal_offset_(op_.causal ? op_.causal_offset.evaluate(sizes) : keys_),
+        key_matrix_{{}, 1, k_.size(3), keys_, k_.stride(3), k_.stride(1)},
+        value_matrix_{{}, 1, keys_, v_.size(3), v_.stride(1), v_.stride(3)},
+        key_panels_(routines, Format::f32, false, key_matrix_),
+        value_panels_(routines, Format::f32, false, value_matrix_),
+        packs_keys_(queries_ > 3 || !k_.is_contiguous(3)),
+        packs_values_(queries_ > tile_rows || v_.stride(3) != 1 || v_.size(3) % routines.lanes != 0),
+        epilogue_(*this, step, sizes, Epilogue::Finishes::no, {0, 2, 1, 3}),
+        prepared_(pool.size()) {
+    if (step.inputs.size() == 4) mask_.emplace(step.inputs[3], sizes);
+    // An odd number of cache lines spreads the rows over the cache's sets.
+    score_stride_ = (ceil_div(keys_, 16) | 1) * 16;
+    constexpr int64_t cached_scores = 4096;
+    block_rows_ = std::min(queries_, std::clamp<int64_t>(cached_scores / score_stride_ / tile_rows, 4, 8) * tile_rows);
+    scores_ = reserve_for_each_thread(block_rows_ * score_stride_ * word);
+    factors_ = reserve_for_each_thread(block_rows_ * word);
+    if (packs_keys_) packed_keys_ = reserve_for_each_thread(key_panels_.bytes());
+    if (packs_values_) packed_values_ = reserve_for_each_thread(value_panels_.bytes());
+    if (mask_ && mask_->stride(3) != 1) dense_mask_ = reserve_for_each_thread(block_rows_ * keys_ * word);
+  }
+
+  void run(const Frame& frame) override {
+    const int64_t heads = q_.size(2), groups = k_.size(2), blocks = ceil_div(queries_, block_rows_);
+    prepared_.forget();
+    share(q_.size(0) * heads * blocks, (block_rows_ + 8) * keys_ * q_.size(3) / 8,
+          [&](int64_t begin, int64_t end, int thread) {
+            for (int64_t item = begin; item < end; ++item) {
+              Task task{
+                  .frame = frame, .thread = thread, .batch = item / blocks / heads, .head = item / blocks % heads};
+              const int64_t group = task.head / (heads / groups);
+              task.row = item % blocks * block_rows_;
+              task.rows = std::min(block_rows_, queries_ - task.row);
+              task.keys = visible_keys(task.row + task.rows - 1);
+              task.k = k_.data<float>(frame) + task.batch * k_.stride(0) + group * k_.stride(2);
+              task.v = v_.data<float>(frame) + task.batch * v_.stride(0) + group * v_.stride(2);
+              if (prepared_.change(thread, task.batch * groups + group)) pack(task);
+              score(task);
+              exponentiate(task);
+              mix_values(task);
+            }
+          });
+  }
+
+ private:
+  struct Task {
+    const Frame& frame;
+    int thread;
+    int64_t batch, head, row = 0, rows = 0;
+    int64_t keys = 0;  ///< Those that any of its queries sees.
+    const float *k = nullptr, *v = nullptr;
+
+    float* scratch(const Region& region) const { return region.in<float>(frame, thread); }
+  };
+
+  int64_t visible_keys(int64_t query) const {
+    return std::clamp<int64_t>(query + std::min(causal_offset_, keys_) + 1, 0, keys_);
+  }
+  void multiply(const Product& product) const { routines.multiply[static_cast<int>(Format::f32)](product); }
+
+  void pack(const Task& task) const {
+    for (int64_t panel = 0; packs_keys_ && panel < key_panels_.count(); ++panel)
+      key_panels_.pack(routines, key_matrix_, DType::f32, task.k, panel,
+                       task.scratch(packed_keys_) + key_panels_.offset(0, panel));
+    for (int64_t panel = 0; packs_values_ && panel < value_panels_.count(); ++panel)
+      value_panels_.pack(routines, value_matrix_, DType::f32, task.v, panel,
+                         task.scratch(packed_values_) + value_panels_.offset(0, panel));
+  }
+
+  void score(const Task& task) const {
+    const float* q =
+        q_.data<float>(task.frame) + task.batch * q_.stride(0) + task.row * q_.stride(1) + task.head * q_.stride(2);
+    float* scores = task.scratch(scores_);
+    if (!packs_keys_) {
+      for (int64_t i = 0; i < task.rows; ++i)
+        routines.dots(q + i * q_.stride(1), task.k, k_.stride(1), q_.size(3), task.keys, scores + i * score_stride_, 1);
+      return;
+    }
+    Product product{
+        .rows = task.rows, .depth = q_.size(3), .a = q, .a_stride = q_.stride(1), .c_stride = score_stride_};
+    for (int64_t panel = 0; key_panels_.column(panel) < task.keys; ++panel) {
+      const int64_t column = key_panels_.column(panel);
+      product.columns = round_up(std::min(key_panels_.columns(panel), task.keys - column), routines.lanes);
+      product.b = task.scratch(packed_keys_) + key_panels_.offset(0, panel);
+      product.b_stride = key_panels_.stride(panel);
+      product.c = scores + column;
+      multiply(product);
+    }
+  }
+
+  Rows mask_rows(const Task& task) const {
+    if (!mask_) return {};
+    const Rows given(mask_->data<float>(task.frame) + task.batch * mask_->stride(0) + task.head * mask_->stride(1) +
+                         task.row * mask_->stride(2),
+                     mask_->stride(2) * word);
+    if (mask_->stride(3) == 1) return given;
+    const Rows dense(task.scratch(dense_mask_), keys_ * word);
+    routines.copy_words(
+        {.in = {given}, .out = dense, .rows = task.rows, .columns = task.keys, .step = mask_->stride(3)});
+    return dense;
+  }
+
+  /// Leaves the softmax's numerators in place of the scores, and the factors that complete it.
+  void exponentiate(const Task& task) const {
+    const Rows mask = mask_rows(task);
+    float* factors = task.scratch(factors_);
+    // Rows go together while they see the same keys.
+    const int64_t together = visible_keys(task.row) == task.keys ? task.rows : 1;
+    for (int64_t i = 0; i < task.rows; i += together) {
+      float* scores = task.scratch(scores_) + i * score_stride_;
+      const int64_t keys = visible_keys(task.row + i);
+      routines.exponentials({scores, score_stride_, together, keys, static_cast<float>(op_.scale), mask.row<float>(i),
+                             mask.stride / word, factors + i});
+      std::fill(scores + keys, scores + task.keys, 0.0f);
+    }
+    const bool gives_zeros = op_.zero_masked_rows || keys_ == 0;
+    for (int64_t i = 0; i < task.rows; ++i) factors[i] = factors[i] == 0 && gives_zeros ? 0 : 1 / factors[i];
+  }
+
+  void mix_values(const Task& task) const {
+    const Block block{(task.batch * q_.size(2) + task.head) * queries_ + task.row, task.rows, 0, v_.size(3)};
+    const Rows sums = epilogue_.sums(task.frame, block, task.thread);
+    Product product{.rows = task.rows, .depth = task.keys, .a = task.scratch(scores_), .a_stride = score_stride_};
+    product.c_stride = sums.stride / word;
+    for (int64_t panel = 0; panel < value_panels_.count(); ++panel) {
+      const int64_t column = value_panels_.column(panel);
+      product.columns = value_panels_.columns(panel);
+      product.b = packs_values_ ? task.scratch(packed_values_) + value_panels_.offset(0, panel) : task.v + column;
+      product.b_stride = packs_values_ ? value_panels_.stride(panel) : v_.stride(1);
+      product.c = sums.row<float>(0) + column;
+      multiply(product);
+    }
+    routines.scale_rows(sums.row<float>(0), product.c_stride, block.rows, block.columns, task.scratch(factors_));
+    epilogue_.complete(task.frame, block, sums, task.thread);
+  }
+
+  const Attention& op_;
+  Array q_, k_, v_;
+  std::optional<Array> mask_;
+  int64_t queries_, keys_, causal_offset_;
+  Matrices key_matrix_, value_matrix_;
+  Panels key_panels_, value_panels_;
+  bool packs_keys_, packs_values_;  ///< A few queries, as in decoding, do not repay packing.
+  Epilogue epilogue_;
+  PreparedItems prepared_;
+  int64_t score_stride_, block_rows_;
+  Region scores_, factors_, packed_keys_, packed_values_, dense_mask_;
+};
+
+}  // namespace
+
+std::vector<Tactic> attention_tactics(const Device& device, const Step& step) {
+  if (step.as<Attention>() == nullptr || !Epilogue::works_in_place(step)) return {};
+  if (!std::all_of(step.inputs.begin(), step.inputs.end(), [](const Operand& x) { return x.dtype == DType::f32; }))
+    return {};
+  const Operand& q = step.inputs[0];
+  if (q.strides[3] != 1 && q.shape[3] != 1) return {};
+  return only_tactic("attention", device, step, make_launch<AttentionLaunch>);
+}
+
+}  // namespace camshaft::cpu

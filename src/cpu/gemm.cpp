@@ -1,0 +1,167 @@
+#include "cpu/gemm.h"
+
+#include <algorithm>
+
+namespace camshaft::cpu {
+namespace {
+
+/// What a task may expect to keep in a core's second-level cache, beside what streams through it.
+constexpr int64_t cached_words = 96 * 1024;
+
+}  // namespace
+
+double product_seconds(const Routines& routines, double multiplications, double bytes) {
+  const double computing = multiplications / (4e9 * static_cast<double>(routines.lanes)), fetching = bytes / 1e10;
+  // The two overlap, but not perfectly.
+  return std::max(computing, fetching) + 0.25 * std::min(computing, fetching);
+}
+
+GemmLaunch::GemmLaunch(const Device& device, const Step& step, const SizeValues& sizes, const RightFactor& right,
+                       int64_t groups)
+    : CpuLaunch(device),
+      left_(*this, step.inputs[0], sizes, right.format(), groups),
+      right_(*this, right, sizes, step.outputs[0].shape.end()[-2].evaluate(sizes)),
+      epilogue_(*this, step, sizes, Epilogue::Finishes::yes),
+      multiply_(routines.multiply[static_cast<int>(right.format())]) {}
+
+void GemmLaunch::plan() {
+  batch_.merge(0, batch_.rank());
+  plan_chunks();
+  plan_tasks();
+  const int64_t most_rows = ceil_div(ceil_div(rows_, tile_rows), row_blocks_) * tile_rows;
+  if (window_) window_->reserve(*this, most_rows);
+  epilogue_.reserve(*this, most_rows * ceil_div(right_.panels().count(), column_blocks_) * routines.panel_width);
+}
+
+void GemmLaunch::plan_chunks() {
+  // A narrow panel's chunk fits the first-level cache. A wide one streams from the second.
+  const int64_t most = routines.panel_width <= 16 ? 256 : 512;
+  const int64_t segments = window_ ? window_->segments() : 1;
+  const int64_t depth = segments == 0 ? 0 : right_.panels().depth() / segments;
+  if (depth == 0) {
+    chunks_.push_back({});
+  } else if (depth <= most) {
+    const int64_t step = ceil_div(segments, ceil_div(segments, most / depth));
+    for (int64_t first = 0; first < segments; first += step)
+      chunks_.push_back({first, std::min(step, segments - first), 0, depth, first * depth});
+  } else {
+    const int64_t step = round_up(ceil_div(depth, ceil_div(depth, most)), 16);
+    for (int64_t segment = 0; segment < segments; ++segment) {
+      for (int64_t start = 0; start < depth; start += step)
+        chunks_.push_back({segment, 1, start, std::min(step, depth - start), segment * depth + start});
+    }
+  }
+}
+
+void GemmLaunch::plan_tasks() {
+  const Panels& panels = right_.panels();
+  const int64_t batches = element_count(batch_.shape), tiles = ceil_div(rows_, tile_rows);
+  const int64_t columns = right_.matrices().columns, depth = panels.depth();
+  is_small_ =
+      static_cast<double>(batches * std::max(rows_, tile_rows) * columns) * static_cast<double>(depth + 16) < 2e5;
+  const int64_t threads = is_small_ ? 1 : pool.size();
+
+  if (depth * columns <= cached_words && batches * tiles >= 4 * threads) {
+    // The right factor stays in each core's cache, so the threads share out the rows.
+    row_blocks_ = ceil_div(tiles, std::clamp<int64_t>(cached_words / 4 / (depth + columns) / tile_rows, 4, 32));
+  } else {
+    // It streams from memory, so each panel should meet as many rows as can stay in the cache meanwhile.
+    row_blocks_ = ceil_div(tiles, 44);
+    const int64_t rows = ceil_div(rows_, row_blocks_);
+    const bool left_stays = rows * depth <= cached_words;
+    const int64_t block_panels =
+        std::max<int64_t>(1, (left_stays ? 64 : cached_words / 2 / rows) / routines.panel_width);
+    column_blocks_ = ceil_div(panels.count(), block_panels);
+  }
+
+  // Cuts more finely until no thread has much more than its share.
+  const auto is_balanced = [&] {
+    const int64_t turns = ceil_div(batches * row_blocks_ * column_blocks_, threads);
+    const int64_t largest_share = turns * ceil_div(panels.count(), column_blocks_);
+    const int64_t all = batches * row_blocks_ * panels.count();
+    return turns >= 8 || largest_share * threads * 10 <= all * 11;
+  };
+  while (!is_balanced() && (column_blocks_ < panels.count() || row_blocks_ < tiles)) {
+    const bool by_rows =
+        column_blocks_ == panels.count() || (depth * columns <= cached_words && tiles >= 2 * (row_blocks_ + 1));
+    ++(by_rows ? row_blocks_ : column_blocks_);
+  }
+  tasks_ = batches * row_blocks_ * column_blocks_;
+}
+
+GemmLaunch::Task GemmLaunch::task_at(int64_t index) const {
+  const int64_t column_block = index % column_blocks_, row_block = index / column_blocks_ % row_blocks_;
+  const int64_t batch = index / column_blocks_ / row_blocks_;
+  const int64_t tiles = ceil_div(rows_, tile_rows), panels = right_.panels().count();
+  const int64_t row = tiles * row_block / row_blocks_ * tile_rows;
+  const int64_t end = std::min(rows_, tiles * (row_block + 1) / row_blocks_ * tile_rows);
+  return {batch,     batch_.offset(right_matrix, batch),     row,
+          end - row, panels * column_block / column_blocks_, panels * (column_block + 1) / column_blocks_};
+}
+
+/// Has a product prefetch the part of the right factor that this thread is likely to need next.
+void GemmLaunch::aim_ahead(Product& product, int64_t index, const Task& task, size_t chunk, int64_t panel) const {
+  int64_t matrix = task.matrix;
+  if (++panel == task.end_panel) {
+    panel = task.first_panel;
+    if (++chunk == chunks_.size()) {
+      const Task next = index + 1 < tasks_ ? task_at(index + 1) : task;
+      matrix = next.matrix;
+      panel = next.first_panel;
+      chunk = 0;
+    }
+  }
+  const int64_t stride = right_.stride(panel);
+  product.upcoming = right_.panel(matrix, panel) + chunks_[chunk].right_row * stride;
+  product.upcoming_words = chunks_[chunk].segments * chunks_[chunk].depth * stride;
+}
+
+void GemmLaunch::run_task(const Frame& frame, const float* left, int64_t index, int thread) const {
+  const Task task = task_at(index);
+  const Panels& panels = right_.panels();
+  const int64_t start = batch_.offset(left_start, task.batch), left_edge = panels.column(task.first_panel);
+  const Block block{batch_.offset(first_row, task.batch) + task.row, task.rows,
+                    batch_.offset(first_column, task.batch) + left_edge, panels.column(task.end_panel) - left_edge};
+  const Rows sums = epilogue_.sums(frame, block, thread);
+  const float* const* table = window_ ? window_->fill(frame, left, task.row, task.rows, thread) : nullptr;
+
+  Product product{.rows = task.rows, .table_stride = task.rows, .a_stride = row_stride_};
+  product.c_stride = sums.stride / int64_t{sizeof(float)};
+  for (size_t i = 0; i < chunks_.size(); ++i) {
+    const Chunk& chunk = chunks_[i];
+    const bool is_last = i + 1 == chunks_.size();
+    product.segments = chunk.segments;
+    product.depth = chunk.depth;
+    product.accumulate = i > 0;
+    product.table = table == nullptr ? nullptr : table + chunk.segment * task.rows;
+    product.table_offset = start + chunk.start;
+    product.a = left + task.row * row_stride_ + product.table_offset;
+    for (int64_t panel = task.first_panel; panel < task.end_panel; ++panel) {
+      const int64_t column = panels.column(panel) - left_edge;
+      const float* right = right_.panel(task.matrix, panel);
+      product.columns = panels.columns(panel);
+      product.b_stride = right_.stride(panel);
+      product.b = right + chunk.right_row * product.b_stride;
+      product.c = sums.row<float>(0) + column;
+      if (is_last) product.finish = epilogue_.finish(frame, block.row, block.column + column);
+      if (is_last && panels.is_shifted()) product.finish.bias = right + panels.depth() * product.b_stride;
+      aim_ahead(product, index, task, i, panel);
+      multiply_(product);
+      if (is_last)
+        epilogue_.complete(frame, {block.row, block.rows, block.column + column, product.columns},
+                           {product.c, sums.stride}, thread);
+    }
+  }
+}
+
+void GemmLaunch::run(const Frame& frame) {
+  const float* left = left_.prepare(frame);
+  right_.prepare(frame);
+  if (is_small_) {
+    for (int64_t index = 0; index < tasks_; ++index) run_task(frame, left, index, 0);
+  } else {
+    pool.run(tasks_, [&](int64_t index, int thread) { run_task(frame, left, index, thread); });
+  }
+}
+
+}  // namespace camshaft::cpu

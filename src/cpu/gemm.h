@@ -1,0 +1,57 @@
+// Matrix products at large: cutting them into cache-sized tasks, for `MatMul` and for convolution alike.
+#pragma once
+
+#include "cpu/factors.h"
+#include "cpu/window.h"
+
+namespace camshaft::cpu {
+
+/// The seconds that one core takes over a product's multiplications and the bytes that it fetches, roughly.
+double product_seconds(const Routines& routines, double multiplications, double bytes);
+
+class GemmLaunch : public CpuLaunch {
+ public:
+  void run(const Frame& frame) final;
+
+ protected:
+  /// The last axis of the left factor has `groups` parts, each with its own right matrix and columns of the output.
+  GemmLaunch(const Device& device, const Step& step, const SizeValues& sizes, const RightFactor& right, int64_t groups);
+
+  /// A derived constructor describes the products and then calls this.
+  void plan();
+
+  LeftFactor left_;
+  int64_t rows_ = 0;  ///< Of each product.
+  /// For each product: where its left factor starts, its right matrix, and its first row and column in the output.
+  Layout batch_;
+  /// A row of the left factor is either `row_stride_` after the last, or wherever the window says.
+  int64_t row_stride_ = 0;
+  std::optional<WindowTable> window_;
+
+ private:
+  enum BatchArray : uint8_t { left_start, right_matrix, first_row, first_column };
+
+  /// A range of the summed axis, short enough for its part of a panel to stay in the cache.
+  struct Chunk {
+    int64_t segment, segments, start, depth;
+    int64_t right_row;
+  };
+  struct Task {
+    int64_t batch, matrix, row, rows, first_panel, end_panel;
+  };
+
+  void plan_chunks();
+  void plan_tasks();
+  Task task_at(int64_t index) const;
+  void aim_ahead(Product& product, int64_t index, const Task& task, size_t chunk, int64_t panel) const;
+  void run_task(const Frame& frame, const float* left, int64_t index, int thread) const;
+
+  RightFactor::Bound right_;
+  Epilogue epilogue_;
+  void (*multiply_)(const Product&);
+  std::vector<Chunk> chunks_;
+  int64_t row_blocks_ = 1, column_blocks_ = 1, tasks_ = 0;
+  bool is_small_ = false;
+};
+
+}  // namespace camshaft::cpu

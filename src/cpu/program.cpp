@@ -1,0 +1,439 @@
+#include "cpu/program.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "cpu/operators.h"
+#include "graph/inference.h"
+
+namespace camshaft::cpu {
+namespace {
+
+using Code = Instruction::Code;
+
+constexpr int64_t tile_elements = 1024, tile_columns = 512;
+/// A little more than the widest tile, so that temporaries fall into different sets of the cache.
+constexpr int64_t temporary_bytes = tile_elements * 8 + 1088;
+
+/// Which instructions the result depends on.
+std::vector<bool> live_instructions(const Program& program) {
+  std::vector<bool> live(program.code.size());
+  live.back() = true;
+  for (size_t i = live.size(); i-- > 0;) {
+    for (const int argument : program.code[i].arguments) {
+      if (live[i] && argument >= 0) live[argument] = true;
+    }
+  }
+  return live;
+}
+
+bool is_transposed(const Ints& strides, int axis) { return std::abs(strides.back()) > 1 && strides[axis] == 1; }
+
+/// Adds the output's strides to a layout, and picks its rows so that a transposition uses whole cache lines.
+Layout map_layout(Layout layout, Ints out_strides) {
+  layout.strides.push_back(out_strides.empty() ? dense_strides(layout.shape) : std::move(out_strides));
+  layout.merge(0, layout.rank());
+  // Columns must be neighbours in the output.
+  if (layout.strides.back().back() != 1) layout.merge(layout.rank(), layout.rank());
+  if (layout.rank() == 1) layout.merge(0, 0);
+  for (int axis = 0; axis < layout.rank() - 1; ++axis) {
+    const auto transposed = [&](const Ints& strides) { return is_transposed(strides, axis); };
+    if (std::none_of(layout.strides.begin(), layout.strides.end(), transposed)) continue;
+    Ints order(layout.rank());
+    std::iota(order.begin(), order.end(), 0);
+    std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end() - 1);
+    layout.permute(order);
+    break;
+  }
+  return layout;
+}
+
+/// The one instruction that uses this one, or -1.
+int only_user(const Program& program, int used) {
+  int user = -1;
+  for (int i = used + 1; i < std::ssize(program.code); ++i) {
+    for (const int argument : program.code[i].arguments) {
+      if (argument != used) continue;
+      if (user >= 0) return -1;
+      user = i;
+    }
+  }
+  return user;
+}
+
+class ElementwiseLaunch final : public CpuLaunch {
+ public:
+  ElementwiseLaunch(const Device& device, const Step& step, const SizeValues& sizes)
+      : CpuLaunch(device), output_(step.outputs[0], sizes), map_(*this, step.epilogue, sizes, output_.dtype) {}
+
+  void run(const Frame& frame) override { map_.run(frame, output_.data<void>(frame)); }
+
+ private:
+  Array output_;
+  Map map_;
+};
+
+}  // namespace
+
+bool can_interpret(const Program& program) {
+  return std::none_of(program.code.begin(), program.code.end(), [](const auto& i) { return is_object(i.dtype); });
+}
+
+Program load_program(const Operand& operand) {
+  return {operand.shape, {operand}, {{.code = Code::load, .dtype = operand.dtype, .operand = 0}}};
+}
+
+Layout layout_of(const Program& program, const SizeValues& sizes) {
+  Layout layout{evaluate(program.shape, sizes), {}};
+  for (const Operand& operand : program.operands) layout.strides.push_back(evaluate(operand.strides, sizes));
+  return layout;
+}
+
+std::vector<Tactic> elementwise_tactics(const Device& device, const Step& step) {
+  if (step.anchor != nullptr) return {};
+  return only_tactic("map", device, step, make_launch<ElementwiseLaunch>);
+}
+
+// ---- Interpreter ----
+
+/// Turns instructions into actions. A value stays in the type in which it arose until its user needs another, so
+/// operands are read where they lie, and a plain copy converts nothing.
+class Interpreter::Compiler {
+ public:
+  Compiler(Interpreter& target, const Routines& routines) : target_(target), routines_(routines) {}
+
+  /// Returns how many temporaries the actions need.
+  int compile(const Program& program, DType anchor_type, DType result_type) {
+    const std::vector<bool> live = live_instructions(program);
+    for (size_t i = 0; i < live.size(); ++i)
+      values_.push_back(live[i] ? emit(program, program.code[i], anchor_type) : -1);
+    int result = converted(values_.back(), result_type);
+    if (target_.actions_.empty() || target_.actions_.back().result != result) result = copied(result, 1);
+    place(result).kind = Place::Kind::out;
+    place(result).same_rows = false;
+    return share_temporaries();
+  }
+
+ private:
+  Place& place(int value) { return target_.places_[value]; }
+
+  int add_place(Place::Kind kind, int index, DType dtype, bool same_rows) {
+    target_.places_.push_back({kind, index, dtype, static_cast<int64_t>(size_of(dtype)), same_rows});
+    return static_cast<int>(target_.places_.size()) - 1;
+  }
+
+  int add_action(Operator function, const Operation& settings, std::vector<int> arguments, DType dtype) {
+    const bool same_rows = std::all_of(arguments.begin(), arguments.end(), [&](int a) { return place(a).same_rows; });
+    const int result = add_place(Place::Kind::temporary, -1, dtype, same_rows);
+    target_.actions_.push_back({function, settings, std::move(arguments), result});
+    return result;
+  }
+
+  int copied(int value, int64_t step) {
+    return add_action(copy_operator(routines_, place(value).element_size), {.step = step}, {value}, place(value).dtype);
+  }
+
+  int converted(int value, DType to, bool saturate = false) {
+    const DType from = place(value).dtype;
+    if (from == to) return value;
+    const Operator function = conversion_operator(routines_, from, to);
+    return add_action(function, {.from = from, .to = to, .saturate = saturate}, {value}, to);
+  }
+
+  int constant(DType dtype, double number, int64_t integer) {
+    const DType computed = computed_type(dtype);
+    const Tensor one = is_floating(dtype) ? Tensor::borrow(DType::f64, {1}, &number).cast(dtype)
+                                          : Tensor::borrow(DType::i64, {1}, &integer);
+    target_.constants_.push_back(
+        copy_strided(one.cast(computed), {std::min(tile_columns, target_.layout_.shape.back())}, {0}));
+    return add_place(Place::Kind::constant, static_cast<int>(target_.constants_.size()) - 1, computed, true);
+  }
+
+  int operand(int index, DType dtype) {
+    const Ints& strides = target_.layout_.strides[index];
+    return add_place(Place::Kind::operand, index, dtype, strides[strides.size() - 2] == 0);
+  }
+
+  int call(Function function, DType dtype, std::vector<int> arguments) {
+    return add_action(function_operator(routines_, function, dtype), {.from = dtype, .function = function},
+                      std::move(arguments), is_comparison(function) ? DType::i32 : dtype);
+  }
+
+  int apply(const Program& program, const Instruction& instruction) {
+    std::vector<int> arguments;
+    for (int i = 0; i < arity(instruction.function); ++i) {
+      int& value = values_[instruction.arguments[i]];
+      value = converted(value, computed_type(program.code[instruction.arguments[i]].dtype));
+      arguments.push_back(value);
+    }
+    const DType computed = place(arguments.back()).dtype;
+    if (instruction.dtype == DType::boolean && instruction.function == Function::bit_not)
+      return call(Function::bit_xor, computed, {arguments[0], constant(computed, 1, 1)});
+    const std::optional<int> power = whole_power(program, instruction, arguments[0]);
+    const int value = power ? *power : call(instruction.function, computed, arguments);
+    // Narrow types wrap or round by being converted to, which booleans and halves do not need.
+    const bool exact = instruction.dtype == DType::boolean || is_half(instruction.dtype);
+    return exact ? value : converted(value, instruction.dtype);
+  }
+
+  /// Squares and cubes are common, and far quicker as products.
+  std::optional<int> whole_power(const Program& program, const Instruction& instruction, int base) {
+    if (instruction.function != Function::pow || place(base).dtype != DType::f32) return std::nullopt;
+    const Instruction& exponent = program.code[instruction.arguments[1]];
+    if (exponent.code != Code::constant || (exponent.number != 2 && exponent.number != 3)) return std::nullopt;
+    const int square = call(Function::mul, DType::f32, {base, base});
+    return exponent.number == 2 ? square : call(Function::mul, DType::f32, {square, base});
+  }
+
+  int emit(const Program& program, const Instruction& instruction, DType anchor_type) {
+    switch (instruction.code) {
+      case Code::load: {
+        const int value = operand(instruction.operand, program.operands[instruction.operand].dtype);
+        const int64_t step = target_.layout_.strides[instruction.operand].back();
+        return step == 1 || target_.layout_.shape.back() == 1 ? value : copied(value, step);
+      }
+      case Code::position:
+        return converted(add_action(nullptr, {}, {operand(instruction.operand, DType::i64)}, DType::i64),
+                         instruction.dtype);
+      case Code::anchor: return add_place(Place::Kind::anchor, 0, anchor_type, false);
+      case Code::constant: return constant(instruction.dtype, instruction.number, instruction.integer);
+      case Code::cast: return converted(values_[instruction.arguments[0]], instruction.dtype, instruction.saturate);
+      case Code::apply: break;
+    }
+    return apply(program, instruction);
+  }
+
+  /// Gives each temporary a slot that is free from its birth to its last use.
+  int share_temporaries() {
+    std::vector<size_t> last_use(target_.places_.size()), busy_until;
+    for (size_t i = 0; i < target_.actions_.size(); ++i) {
+      for (const int argument : target_.actions_[i].arguments) last_use[argument] = i;
+    }
+    for (size_t i = 0; i < target_.actions_.size(); ++i) {
+      const int result = target_.actions_[i].result;
+      if (place(result).kind != Place::Kind::temporary) continue;
+      size_t slot = 0;
+      while (slot < busy_until.size() && busy_until[slot] >= i) ++slot;
+      busy_until.resize(std::max(busy_until.size(), slot + 1));
+      busy_until[slot] = last_use[result];
+      place(result).index = static_cast<int>(slot);
+    }
+    return static_cast<int>(busy_until.size());
+  }
+
+  Interpreter& target_;
+  const Routines& routines_;
+  std::vector<int> values_;  ///< The place of each instruction's result.
+};
+
+struct Interpreter::Tile {
+  const Frame* frame;
+  char* temporaries;
+  Rows anchor, out;
+  int64_t rows, columns;
+  std::array<int64_t, max_rank + 2> corner;  ///< The index of the first element.
+};
+
+Interpreter::Interpreter(CpuLaunch& launch, const Program& program, const SizeValues& sizes, Layout layout,
+                         DType anchor_type, DType result_type)
+    : layout_(std::move(layout)), anchor_size_(static_cast<int64_t>(size_of(anchor_type))) {
+  for (const Operand& operand : program.operands) sources_.push_back({operand.buffer, operand.offset.evaluate(sizes)});
+  const int temporaries = Compiler(*this, launch.routines).compile(program, anchor_type, result_type);
+  temporaries_ = launch.reserve_for_each_thread(temporaries * temporary_bytes);
+}
+
+int64_t Interpreter::operand_offset(int operand, const Tile& tile) const {
+  const Ints& strides = layout_.strides[operand];
+  int64_t offset = sources_[operand].offset;
+  for (size_t axis = 0; axis < strides.size(); ++axis) offset += tile.corner[axis] * strides[axis];
+  return offset;
+}
+
+Rows Interpreter::locate(const Place& place, const Tile& tile) const {
+  switch (place.kind) {
+    case Place::Kind::constant: return {constants_[place.index].data(), 0};
+    case Place::Kind::temporary:
+      return {tile.temporaries + place.index * temporary_bytes,
+              place.same_rows ? 0 : tile.columns * place.element_size};
+    case Place::Kind::anchor: return tile.anchor;
+    case Place::Kind::out: return tile.out;
+    case Place::Kind::operand: break;
+  }
+  const char* buffer = static_cast<const char*>(tile.frame->buffers[sources_[place.index].buffer]);
+  return {buffer + operand_offset(place.index, tile) * place.element_size,
+          layout_.strides[place.index].end()[-2] * place.element_size};
+}
+
+void Interpreter::write_positions(int operand, const Tile& tile, const Operation& o) const {
+  const int64_t first = operand_offset(operand, tile);
+  const int64_t row_step = layout_.strides[operand].end()[-2], step = layout_.strides[operand].back();
+  for (int64_t row = 0; row < o.rows; ++row) {
+    for (int64_t i = 0; i < o.columns; ++i) o.out.row<int64_t>(row)[i] = first + row * row_step + i * step;
+  }
+}
+
+void Interpreter::run_tile(const Tile& tile) const {
+  for (const Action& action : actions_) {
+    const Place& result = places_[action.result];
+    Operation operation = action.settings;
+    operation.out = locate(result, tile);
+    operation.rows = result.same_rows ? 1 : tile.rows;
+    operation.columns = tile.columns;
+    if (action.function == nullptr) {
+      write_positions(places_[action.arguments[0]].index, tile, operation);
+      continue;
+    }
+    for (size_t i = 0; i < action.arguments.size(); ++i) operation.in[i] = locate(places_[action.arguments[i]], tile);
+    action.function(operation);
+  }
+}
+
+void Interpreter::run(const Frame& frame, const Block& block, Rows anchor, Rows out, int thread) const {
+  if (block.columns == 0) return;
+  const int row_axis = layout_.rank() - 2;
+  const int64_t most_rows =
+      static_cast<uint32_t>(tile_elements) / static_cast<uint32_t>(std::min(block.columns, tile_columns));
+  const int64_t out_size = places_[actions_.back().result].element_size;
+  Tile tile;
+  tile.frame = &frame;
+  tile.temporaries = temporaries_.in<char>(frame, thread);
+  for (int64_t row = 0; row < block.rows; row += tile.rows) {
+    int64_t rest = block.row + row;
+    for (int axis = row_axis; axis > 0; --axis) {
+      tile.corner[axis] = rest % layout_.shape[axis];
+      rest /= layout_.shape[axis];
+    }
+    tile.corner[0] = rest;
+    // Strides are uniform only along the innermost of the rows' axes.
+    tile.rows = std::min({most_rows, block.rows - row, layout_.shape[row_axis] - tile.corner[row_axis]});
+    for (int64_t column = 0; column < block.columns; column += tile_columns) {
+      tile.corner[row_axis + 1] = block.column + column;
+      tile.columns = std::min(tile_columns, block.columns - column);
+      tile.anchor = {anchor.row<char>(row) + column * anchor_size_, anchor.stride};
+      tile.out = {out.row<char>(row) + column * out_size, out.stride};
+      run_tile(tile);
+    }
+  }
+}
+
+// ---- Map ----
+
+Map::Map(CpuLaunch& launch, const Program& program, const SizeValues& sizes, DType result_type, Ints out_strides,
+         DType anchor_type)
+    : launch_(launch),
+      interpreter_(launch, program, sizes, map_layout(layout_of(program, sizes), std::move(out_strides)), anchor_type,
+                   result_type),
+      result_size_(static_cast<int64_t>(size_of(result_type))),
+      anchor_size_(static_cast<int64_t>(size_of(anchor_type))) {
+  constexpr int64_t chunk_elements = 4096, transposed_columns = 64;
+  const Layout& layout = interpreter_.layout();
+  const bool transposes = std::any_of(layout.strides.begin(), layout.strides.end(),
+                                      [&](const Ints& strides) { return is_transposed(strides, layout.rank() - 2); });
+  chunk_columns_ = std::clamp<int64_t>(layout.shape.back(), 1, transposes ? transposed_columns : chunk_elements);
+  chunk_rows_ = std::clamp<int64_t>(layout.shape.end()[-2], 1, chunk_elements / chunk_columns_);
+}
+
+void Map::run(const Frame& frame, void* out, const void* anchor) const {
+  const Layout& layout = interpreter_.layout();
+  const int outer_axes = layout.rank() - 2;
+  const int64_t rows = layout.shape[outer_axes], columns = layout.shape.back();
+  const int64_t across = ceil_div(columns, chunk_columns_), chunks = ceil_div(rows, chunk_rows_) * across;
+  const int64_t planes = element_count(std::span(layout.shape).first(outer_axes));
+  const int64_t row_stride = layout.strides.back()[outer_axes];
+  // Without an anchor, any address will do.
+  const auto* anchors = static_cast<const char*>(anchor != nullptr ? anchor : out);
+  const int64_t anchor_size = anchor != nullptr ? anchor_size_ : 0;
+  launch_.share(planes * chunks, chunk_rows_ * chunk_columns_, [&](int64_t begin, int64_t end, int thread) {
+    for (int64_t item = begin; item < end; ++item) {
+      const int64_t plane = item / chunks, chunk = item % chunks;
+      const int64_t row = chunk / across * chunk_rows_, column = chunk % across * chunk_columns_;
+      const int64_t offset = layout.offset(layout.strides.size() - 1, plane, outer_axes) + row * row_stride + column;
+      const Block block{plane * rows + row, std::min(chunk_rows_, rows - row), column,
+                        std::min(chunk_columns_, columns - column)};
+      interpreter_.run(frame, block, {anchors + offset * anchor_size, row_stride * anchor_size},
+                       {static_cast<char*>(out) + offset * result_size_, row_stride * result_size_}, thread);
+    }
+  });
+}
+
+// ---- Epilogue ----
+
+Epilogue::Epilogue(CpuLaunch& launch, const Step& step, const SizeValues& sizes, Finishes finishes, const Ints& order)
+    : output_(step.outputs[0], sizes) {
+  const DType sum_type = computed_type(step.anchor->types[0].dtype);
+  const bool finishing = finishes == Finishes::yes && sum_type == DType::f32;
+  const Program rest = finishing ? take_finish(step.epilogue, sizes) : step.epilogue;
+  Layout layout = layout_of(rest, sizes);
+  output_layout_ = {layout.shape, {dense_strides(layout.shape)}};
+  for (Layout* each : {&layout, &output_layout_}) {
+    each->permute(order);
+    each->merge(0, each->rank() - 1);
+  }
+  if (rest.code.back().code != Code::anchor || output_.dtype != sum_type)
+    rest_.emplace(launch, rest, sizes, std::move(layout), sum_type, output_.dtype);
+}
+
+/// Follows the anchor through the instructions that a `Finish` can stand for, and makes the last of them the anchor.
+Program Epilogue::take_finish(Program program, const SizeValues& sizes) {
+  const auto is_anchor = [](const Instruction& instruction) { return instruction.code == Code::anchor; };
+  if (std::count_if(program.code.begin(), program.code.end(), is_anchor) != 1) return program;
+  int current =
+      static_cast<int>(std::find_if(program.code.begin(), program.code.end(), is_anchor) - program.code.begin());
+
+  const auto take_addend = [&](const Instruction& addend) {
+    if (addend.code != Code::load || residual_) return false;
+    const Array array(program.operands[addend.operand], sizes);
+    Layout layout{array.shape, {array.strides}};
+    if (array.dtype != DType::f32 || !array.is_contiguous(-1) || layout.merge(0, layout.rank() - 1) != 1) return false;
+    limits_.residual_stride = layout.strides[0][0];
+    (limits_.residual_stride == 0 && !bias_ ? bias_ : residual_) = array;
+    return true;
+  };
+  const auto take = [&](const Instruction& user) {
+    if (user.code != Code::apply || limits_.highest != infinity) return false;
+    const bool unbounded = limits_.lowest == -infinity;
+    if (user.function == Function::relu && unbounded) limits_.lowest = 0;
+    if (arity(user.function) != 2) return user.function == Function::relu && unbounded;
+    const Instruction& other = program.code[user.arguments[user.arguments[0] == current ? 1 : 0]];
+    if (user.function == Function::add) return unbounded && take_addend(other);
+    const bool bounds = user.function == Function::min || (user.function == Function::max && unbounded);
+    if (!bounds || other.code != Code::constant || std::isnan(other.number)) return false;
+    (user.function == Function::min ? limits_.highest : limits_.lowest) = static_cast<float>(other.number);
+    return true;
+  };
+  for (int user = only_user(program, current); user >= 0 && take(program.code[user]); user = only_user(program, user)) {
+    program.code[user] = program.code[current];
+    current = user;
+  }
+  return program;
+}
+
+void Epilogue::reserve(CpuLaunch& launch, int64_t sums) {
+  if (output_.element_size != sizeof(float)) sums_ = launch.reserve_for_each_thread(sums * int64_t{sizeof(float)});
+}
+
+Rows Epilogue::output_rows(const Frame& frame, const Block& block) const {
+  const int64_t offset = output_layout_.offset(0, block.row, output_layout_.rank() - 1) + block.column;
+  const int64_t stride =
+      output_layout_.shape.end()[-2] == 1 ? output_layout_.shape.back() : output_layout_.strides[0].end()[-2];
+  return {output_.data<char>(frame) + offset * output_.element_size, stride * output_.element_size};
+}
+
+Rows Epilogue::sums(const Frame& frame, const Block& block, int thread) const {
+  if (output_.element_size == sizeof(float)) return output_rows(frame, block);
+  return {sums_.in<float>(frame, thread), block.columns * int64_t{sizeof(float)}};
+}
+
+Finish Epilogue::finish(const Frame& frame, int64_t row, int64_t column) const {
+  Finish finish = limits_;
+  if (bias_) finish.bias = bias_->data<float>(frame) + column;
+  if (residual_) finish.residual = residual_->data<float>(frame) + row * finish.residual_stride + column;
+  return finish;
+}
+
+void Epilogue::complete(const Frame& frame, const Block& block, Rows sums, int thread) const {
+  if (rest_) rest_->run(frame, block, sums, output_rows(frame, block), thread);
+}
+
+}  // namespace camshaft::cpu

@@ -1,0 +1,120 @@
+// The interpreter of elementwise programs. It works on tiles that stay in the first-level cache, so the cost of
+// dispatching an instruction is spread over hundreds of elements.
+#pragma once
+
+#include "cpu/launch.h"
+
+namespace camshaft::cpu {
+
+/// Whether the interpreter handles all of a program's types.
+bool can_interpret(const Program& program);
+/// The program that reads one operand.
+Program load_program(const Operand& operand);
+/// The shape of a program, and the strides of its operands.
+Layout layout_of(const Program& program, const SizeValues& sizes);
+
+/// A rectangle of an array whose last axis gives the columns, and whose other axes together give the rows.
+struct Block {
+  int64_t row, rows, column, columns;
+};
+
+/// Computes blocks of a program's result, on the calling thread.
+class Interpreter {
+ public:
+  /// `layout` is that of the program, perhaps with its axes merged or reordered, and has at least two axes.
+  Interpreter(CpuLaunch& launch, const Program& program, const SizeValues& sizes, Layout layout, DType anchor_type,
+              DType result_type);
+
+  /// `anchor` and `out` start at the block's corner. They may be the same memory, if their elements are equally wide.
+  void run(const Frame& frame, const Block& block, Rows anchor, Rows out, int thread) const;
+  const Layout& layout() const { return layout_; }
+
+ private:
+  /// Where a tile's worth of some value lies.
+  struct Place {
+    enum class Kind : uint8_t { operand, constant, temporary, anchor, out };
+    Kind kind;
+    int index;
+    DType dtype;
+    int64_t element_size;
+    bool same_rows;  ///< All of the rows are equal, so one stands for them all.
+  };
+  struct Action {
+    Operator function;  ///< Null for a position, whose operand is the argument.
+    Operation settings;
+    std::vector<int> arguments;
+    int result;
+  };
+  struct Source {
+    int buffer;
+    int64_t offset;
+  };
+  struct Tile;
+  class Compiler;
+
+  int64_t operand_offset(int operand, const Tile& tile) const;
+  Rows locate(const Place& place, const Tile& tile) const;
+  void write_positions(int operand, const Tile& tile, const Operation& operation) const;
+  void run_tile(const Tile& tile) const;
+
+  Layout layout_;
+  int64_t anchor_size_;
+  std::vector<Source> sources_;
+  std::vector<Tensor> constants_;  ///< A row of each.
+  std::vector<Place> places_;
+  std::vector<Action> actions_;
+  Region temporaries_;
+};
+
+/// Computes a whole program on all threads.
+class Map {
+ public:
+  /// The anchor's results, if the program reads any, have the strides of the output, which is dense by default.
+  Map(CpuLaunch& launch, const Program& program, const SizeValues& sizes, DType result_type, Ints out_strides = {},
+      DType anchor_type = DType::f32);
+
+  void run(const Frame& frame, void* out, const void* anchor = nullptr) const;
+
+ private:
+  const CpuLaunch& launch_;
+  Interpreter interpreter_;
+  int64_t result_size_, anchor_size_;
+  int64_t chunk_rows_, chunk_columns_;
+};
+
+/// Takes a kernel's f32 or i32 results, which it calls sums, through the step's epilogue and into its output.
+class Epilogue {
+ public:
+  /// Whether the kernel applies a `Finish`.
+  enum class Finishes : bool { no, yes };
+
+  /// The kernel's rows follow the output's axes in the given order, or else in their own. In another order, blocks
+  /// must not span two of those axes.
+  Epilogue(CpuLaunch& launch, const Step& step, const SizeValues& sizes, Finishes finishes, const Ints& order = {});
+
+  /// Whether sums can wait in the output itself.
+  static bool works_in_place(const Step& step) { return size_of(step.outputs[0].dtype) == sizeof(float); }
+  /// Makes room for blocks of this many sums, where they cannot wait in the output.
+  void reserve(CpuLaunch& launch, int64_t sums);
+
+  /// Where the kernel is to put a block's sums.
+  Rows sums(const Frame& frame, const Block& block, int thread) const;
+  /// The beginning of the epilogue, for the kernel to apply to sums that start here.
+  Finish finish(const Frame& frame, int64_t row, int64_t column) const;
+  /// Runs what is left of the epilogue.
+  void complete(const Frame& frame, const Block& block, Rows sums, int thread) const;
+  bool has_rest() const { return rest_.has_value(); }
+
+ private:
+  Program take_finish(Program program, const SizeValues& sizes);
+  Rows output_rows(const Frame& frame, const Block& block) const;
+
+  Array output_;
+  Layout output_layout_;
+  std::optional<Array> bias_, residual_;
+  Finish limits_;  ///< All but the addresses.
+  std::optional<Interpreter> rest_;
+  Region sums_;
+};
+
+}  // namespace camshaft::cpu

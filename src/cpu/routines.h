@@ -1,0 +1,146 @@
+// The inner loops, which simd/ compiles once for each instruction set. They know nothing of graphs or threads.
+#pragma once
+
+#include <array>
+#include <limits>
+
+#include "graph/function.h"
+
+namespace camshaft::cpu {
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+/// Rows of neighbouring elements, `stride` bytes apart.
+struct Rows {
+  char* data = nullptr;
+  int64_t stride = 0;
+
+  Rows() = default;
+  Rows(const void* first, int64_t row_bytes) : data(static_cast<char*>(const_cast<void*>(first))), stride(row_bytes) {}
+  template <class T>
+  T* row(int64_t index) const {
+    return reinterpret_cast<T*>(data + index * stride);
+  }
+};
+
+/// One elementwise operation on a tile. Comparisons give, and `where` takes, i32 zeros and ones.
+struct Operation {
+  std::array<Rows, 3> in;
+  Rows out;
+  int64_t rows = 0, columns = 0;
+  // Only operators that serve many cases look at the rest.
+  int64_t step = 1;  ///< For copies: the elements between the input's columns.
+  DType from = DType::f32, to = DType::f32;
+  bool saturate = false;
+  Function function = Function::add;
+};
+using Operator = void (*)(const Operation&);
+
+/// What happens to sums while they are still in registers: clamp(sum + bias + residual). Each part is optional.
+struct Finish {
+  const float* bias = nullptr;  ///< One for each column.
+  const float* residual = nullptr;
+  int64_t residual_stride = 0;
+  float lowest = -infinity, highest = infinity;
+};
+
+/// How a product's factors are held. Each 32-bit word has one or more neighbours along the summed axis, so all
+/// formats share their addressing, which counts words and calls them `float`.
+enum class Format : uint8_t {
+  f32,
+  bf16,  ///< Pairs, with f32 sums.
+  i16,   ///< Pairs, with i32 sums.
+  u8i8,  ///< Four u8 on the left and four i8 on the right, with i32 sums.
+};
+constexpr int format_count = 4;
+
+/// c = a b, for one panel of b. A row of `a` is made of `segments` runs of `depth` words.
+struct Product {
+  int64_t rows = 0, columns = 0, segments = 1, depth = 0;
+  /// Where each run starts: `table[segment * table_stride + row] + table_offset`, or without a table, in `a`.
+  const float* const* table = nullptr;
+  int64_t table_stride = 0, table_offset = 0;
+  const float* a = nullptr;
+  int64_t a_stride = 0;
+  const float* b = nullptr;  ///< Its rows are read in whole vectors.
+  int64_t b_stride = 0;
+  float* c = nullptr;
+  int64_t c_stride = 0;
+  bool accumulate = false;  ///< Whether to continue the sums that are in `c`.
+  Finish finish;            ///< For i32 sums, only a bias, which is i32 too.
+  /// Memory to bring into the cache meanwhile.
+  const float* upcoming = nullptr;
+  int64_t upcoming_words = 0;
+};
+
+/// Combines each channel over a window, for `rows` pixels whose taps are at `table[tap * rows + pixel]`.
+struct Sweep {
+  const float* const* table = nullptr;
+  int64_t taps = 0, rows = 0, channels = 0;
+  const float* weights = nullptr;  ///< [channels / lanes, rounded up][taps][lanes]
+  float* out = nullptr;            ///< [rows][channels]
+  Finish finish;
+};
+
+/// exp(t - max(t)) in place along each row, where t = x * scale + mask. A row of minus infinities gives zeros.
+struct Exponentials {
+  float* x = nullptr;
+  int64_t stride = 0, rows = 0, columns = 0;
+  float scale = 1;
+  const float* mask = nullptr;
+  int64_t mask_stride = 0;
+  float* sums = nullptr;  ///< Receives each row's sum.
+};
+
+/// Winograd's F(m x m, 3 x 3) works on (m + 2)^2 planes, which lie `plane_stride` apart.
+struct WinogradRoutines {
+  /// Transforms the tile whose pixels are at `table[pixel * table_stride]`. It writes whole vectors.
+  void (*input)(const float* const* table, int64_t table_stride, int64_t channels, float* planes, int64_t plane_stride);
+  /// Transforms back, into `height` lines of `width` pixels. Strides count floats, except `line_pixels`.
+  struct Tile {
+    float* out;
+    int64_t pixel_stride, line_pixels, height, width, channels;
+    Finish finish;
+  };
+  void (*output)(const float* planes, int64_t plane_stride, const Tile& tile);
+};
+/// F(4 x 4, 3 x 3) interpolates at 0, infinity and both signs of these, which round less than the usual 1 and 2.
+constexpr float winograd_near = 0.625f, winograd_far = 1.5f;
+
+/// The most rows that a product keeps in registers.
+constexpr int64_t tile_rows = 6;
+
+struct Routines {
+  std::string_view name;  ///< As `CAMSHAFT_CPU_ISA` spells it.
+  int64_t lanes;          ///< The floats in a vector.
+  int64_t panel_width;    ///< The most columns of a `Product`.
+
+  /// These give null for what is left to scalar code.
+  Operator (*function)(Function function, DType dtype);
+  Operator (*conversion)(DType from, DType to);
+  Operator copy_words;  ///< Copies 32-bit elements, with any `step`.
+
+  /// By `Format`; null where the instructions are missing.
+  std::array<void (*)(const Product&), format_count> multiply;
+  /// out[i * out_stride] = a . b[i * b_stride...], for i below `count`.
+  void (*dots)(const float* a, const float* b, int64_t b_stride, int64_t depth, int64_t count, float* out,
+               int64_t out_stride);
+
+  void (*weighted_sweep)(const Sweep&);
+  void (*sum_sweep)(const Sweep&);
+  void (*max_sweep)(const Sweep&);
+  WinogradRoutines winograd2, winograd4;
+
+  void (*exponentials)(const Exponentials&);
+  /// Multiplies each row by its factor.
+  void (*scale_rows)(float* x, int64_t stride, int64_t rows, int64_t columns, const float* factors);
+  /// As a `Norm` does, in place.
+  void (*normalize)(float* x, int64_t count, float epsilon, bool center);
+};
+
+/// The best routines that this processor can run, or those that the variable `CAMSHAFT_CPU_ISA` names.
+Routines choose_routines();
+/// The names of the instruction sets that this processor can run, from worst to best.
+std::vector<std::string_view> available_instruction_sets();
+
+}  // namespace camshaft::cpu

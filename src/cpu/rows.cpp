@@ -1,0 +1,225 @@
+// Steps with a prologue: `Softmax`, `Norm` and `Reduce`.
+#include <algorithm>
+
+#include "cpu/operators.h"
+#include "cpu/program.h"
+#include "reference/kernels.h"
+
+namespace camshaft::cpu {
+namespace {
+
+/// The elements that are worked on together, and stay in the first-level cache meanwhile.
+constexpr int64_t block_elements = 2048;
+
+Layout by_rows(Layout layout) {
+  layout.merge(0, layout.rank() - 1);
+  return layout;
+}
+
+class NormalizingLaunch final : public CpuLaunch {
+ public:
+  NormalizingLaunch(const Device& device, const Step& step, const SizeValues& sizes)
+      : CpuLaunch(device),
+        norm_(step.as<Norm>()),
+        prologue_(*this, step.prologue, sizes, by_rows(layout_of(step.prologue, sizes)), DType::f32, DType::f32),
+        epilogue_(*this, step, sizes, Epilogue::Finishes::no),
+        columns_(prologue_.layout().shape.back()),
+        rows_(element_count(prologue_.layout().shape) / columns_),
+        block_rows_(ceil_div(block_elements, columns_)),
+        factors_(reserve_for_each_thread(block_rows_ * int64_t{sizeof(float)})) {
+    epilogue_.reserve(*this, block_rows_ * columns_);
+  }
+
+  void run(const Frame& frame) override {
+    share(rows_, 2 * columns_, [&](int64_t begin, int64_t end, int thread) {
+      for (int64_t row = begin; row < end; row += block_rows_) {
+        const Block block{row, std::min(block_rows_, end - row), 0, columns_};
+        const Rows x = epilogue_.sums(frame, block, thread);
+        prologue_.run(frame, block, x, x, thread);
+        normalize(x.row<float>(0), block.rows, factors_.in<float>(frame, thread));
+        epilogue_.complete(frame, block, x, thread);
+      }
+    });
+  }
+
+ private:
+  void normalize(float* x, int64_t rows, float* factors) const {
+    if (norm_ != nullptr) {
+      for (int64_t i = 0; i < rows; ++i)
+        routines.normalize(x + i * columns_, columns_, static_cast<float>(norm_->epsilon), norm_->center);
+      return;
+    }
+    routines.exponentials({.x = x, .stride = columns_, .rows = rows, .columns = columns_, .sums = factors});
+    for (int64_t i = 0; i < rows; ++i) factors[i] = 1 / factors[i];
+    routines.scale_rows(x, columns_, rows, columns_, factors);
+  }
+
+  const Norm* norm_;  ///< Null for a softmax.
+  Interpreter prologue_;
+  Epilogue epilogue_;
+  int64_t columns_, rows_, block_rows_;
+  Region factors_;
+};
+
+/// A reduction's input as [outer, count, width], where `count` is reduced.
+struct Reducing {
+  Layout layout;
+  int64_t outer, count, width;
+};
+
+/// Makes the columns whichever of the last kept and the last reduced axis lies closer together in memory.
+Reducing arrange(Layout layout, const Ints& reduced) {
+  Ints order;
+  for (int64_t axis = 0; axis < layout.rank(); ++axis) {
+    if (std::find(reduced.begin(), reduced.end(), axis) == reduced.end()) order.push_back(axis);
+  }
+  int kept = static_cast<int>(order.size());
+  order.insert(order.end(), reduced.begin(), reduced.end());
+  layout.permute(order);
+  layout.merge(kept, layout.rank());
+  kept = layout.merge(0, kept);
+  const int64_t results = element_count(std::span(layout.shape).first(kept));
+  const int64_t count = element_count(std::span(layout.shape).subspan(kept));
+
+  const auto scattered = [&](int axis) {
+    return std::count_if(layout.strides.begin(), layout.strides.end(),
+                         [&](const Ints& s) { return std::abs(s[axis]) > 1; });
+  };
+  const int64_t width = layout.shape[kept - 1];
+  if (width == 1 || scattered(kept - 1) >= scattered(layout.rank() - 1)) return {layout, results, count, 1};
+  order.clear();
+  for (int axis = 0; axis < layout.rank(); ++axis) {
+    if (axis != kept - 1) order.push_back(axis);
+  }
+  order.push_back(kept - 1);
+  layout.permute(order);
+  return {layout, results / width, count, width};
+}
+
+/// Folds pieces of the input in halves with the elementwise operators, which serves every type and rounds little.
+class ReduceLaunch final : public CpuLaunch {
+ public:
+  ReduceLaunch(const Device& device, const Step& step, const SizeValues& sizes)
+      : CpuLaunch(device),
+        op_(*step.as<Reduce>()),
+        dtype_(computed_type(step.anchor->types[0].dtype)),
+        size_(static_cast<int64_t>(size_of(dtype_))),
+        function_(reference::step_of(op_.reduction)),
+        combine_(function_operator(routines, function_, dtype_)),
+        copy_(copy_operator(routines, size_)),
+        input_(arrange(layout_of(step.prologue, sizes), op_.axes)),
+        prologue_(*this, step.prologue, sizes, input_.layout, dtype_, dtype_),
+        output_(step.outputs[0], sizes),
+        epilogue_(*this, step.epilogue, sizes, output_.dtype, {}, dtype_),
+        pieces_(reserve_for_each_thread(block_elements * size_)),
+        results_(reserve(input_.outer * input_.width * size_)) {
+    if (input_.count == 0) start_ = reference::start_of(op_.reduction, step.anchor->types[0].dtype).cast(dtype_);
+  }
+
+  void run(const Frame& frame) override {
+    auto* results = results_.in<char>(frame);
+    const int64_t total = input_.outer * input_.width;
+    if (input_.count == 0)
+      copy_({.in = {Rows(start_.data(), 0)}, .out = {results, 0}, .rows = 1, .columns = total, .step = 0});
+    else if (input_.width > 1)
+      reduce_rows(frame, results);
+    else
+      reduce_columns(frame, results);
+    if (op_.reduction == Reduction::mean && dtype_ == DType::f32) divide(reinterpret_cast<float*>(results), total);
+    if (op_.reduction == Reduction::mean && dtype_ == DType::f64) divide(reinterpret_cast<double*>(results), total);
+    epilogue_.run(frame, output_.data<void>(frame), results);
+  }
+
+ private:
+  template <class T>
+  void divide(T* results, int64_t total) const {
+    for (int64_t i = 0; i < total; ++i) results[i] /= static_cast<T>(input_.count);
+  }
+
+  void combine(Rows into, Rows other, int64_t rows, int64_t columns) const {
+    combine_(
+        {.in = {into, other}, .out = into, .rows = rows, .columns = columns, .from = dtype_, .function = function_});
+  }
+
+  /// Reduces the block, seen as [groups, count, width], into `results`, which already hold something unless `first`.
+  void fold(const Frame& frame, const Block& block, int64_t groups, int64_t width, char* results, bool first,
+            int thread) const {
+    auto* piece = pieces_.in<char>(frame, thread);
+    const Rows dense(piece, block.columns * size_);
+    prologue_.run(frame, block, dense, dense, thread);
+    int64_t count = block.rows * block.columns / (groups * width);
+    const Rows front(piece, count * width * size_), target(results, width * size_);
+    for (; count > 1; count -= count / 2)
+      combine(front, {piece + (count - count / 2) * width * size_, front.stride}, groups, count / 2 * width);
+    if (first)
+      copy_({.in = {front}, .out = target, .rows = groups, .columns = width});
+    else
+      combine(target, front, groups, width);
+  }
+
+  void reduce_rows(const Frame& frame, char* results) const {
+    constexpr int64_t most_columns = 128;
+    const int64_t columns = std::min(input_.width, most_columns), strips = ceil_div(input_.width, columns);
+    const int64_t rows = block_elements / columns;
+    share(input_.outer * strips, input_.count * columns, [&](int64_t begin, int64_t end, int thread) {
+      for (int64_t item = begin; item < end; ++item) {
+        const int64_t outer = item / strips, column = item % strips * columns,
+                      width = std::min(columns, input_.width - column);
+        for (int64_t row = 0; row < input_.count; row += rows) {
+          fold(frame, {outer * input_.count + row, std::min(rows, input_.count - row), column, width}, 1, width,
+               results + (outer * input_.width + column) * size_, row == 0, thread);
+        }
+      }
+    });
+  }
+
+  void reduce_columns(const Frame& frame, char* results) const {
+    const int64_t length = input_.layout.shape.back(), lines = input_.count / length;
+    const int64_t groups = block_elements / input_.count, rows = std::max<int64_t>(block_elements / length, 1);
+    share(input_.outer, input_.count, [&](int64_t begin, int64_t end, int thread) {
+      for (int64_t outer = begin; groups > 0 && outer < end; outer += groups) {
+        const int64_t together = std::min(groups, end - outer);
+        fold(frame, {outer * lines, together * lines, 0, length}, together, 1, results + outer * size_, true, thread);
+      }
+      for (int64_t outer = begin; groups == 0 && outer < end; ++outer) {
+        for (int64_t row = 0; row < lines; row += rows) {
+          for (int64_t column = 0; column < length; column += block_elements) {
+            const Block block{outer * lines + row, std::min(rows, lines - row), column,
+                              std::min(block_elements, length - column)};
+            fold(frame, block, 1, 1, results + outer * size_, row + column == 0, thread);
+          }
+        }
+      }
+    });
+  }
+
+  const Reduce& op_;
+  DType dtype_;
+  int64_t size_;
+  Function function_;
+  Operator combine_, copy_;
+  Reducing input_;
+  Interpreter prologue_;
+  Array output_;
+  Map epilogue_;
+  Region pieces_, results_;
+  Tensor start_;  ///< The result over nothing.
+};
+
+}  // namespace
+
+std::vector<Tactic> row_tactics(const Device& device, const Step& step) {
+  if (step.anchor == nullptr || step.anchor->op_class() != OpClass::row_wise) return {};
+  const DType dtype = step.anchor->types[0].dtype;
+  const bool as_f32 = dtype == DType::f32 || is_half(dtype);
+  const auto* reduce = step.as<Reduce>();
+  if (reduce == nullptr)
+    return as_f32 ? only_tactic("rows", device, step, make_launch<NormalizingLaunch>) : std::vector<Tactic>();
+  const bool selects = reduce->reduction == Reduction::min || reduce->reduction == Reduction::max;
+  const bool wraps_alike =
+      dtype == computed_type(dtype) && (reduce->reduction != Reduction::mean || is_floating(dtype));
+  if (!as_f32 && !selects && !wraps_alike) return {};
+  return only_tactic("reduce", device, step, make_launch<ReduceLaunch>);
+}
+
+}  // namespace camshaft::cpu

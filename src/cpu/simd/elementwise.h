@@ -1,0 +1,201 @@
+// Elementwise functions, conversions and copies of tiles.
+#pragma once
+
+#include "cpu/simd/math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace camshaft::cpu::HWY_NAMESPACE {
+
+template <class Mask>
+HWY_INLINE Floats zeros_and_ones(Mask mask) {
+  return from_bits(hn::IfThenElseZero(hn::RebindMask(ints, mask), hn::Set(ints, 1)));
+}
+
+template <Function f>
+HWY_INLINE Floats float_function(Floats a, Floats b, Floats c) {
+  using enum Function;
+  if constexpr (f == neg) return hn::Neg(a);
+  if constexpr (f == abs) return hn::Abs(a);
+  if constexpr (f == relu) return at_least(a, splat(0));
+  if constexpr (f == floor) return hn::Floor(a);
+  if constexpr (f == ceil) return hn::Ceil(a);
+  if constexpr (f == round) return hn::Round(a);
+  if constexpr (f == sqrt) return hn::Sqrt(a);
+  if constexpr (f == exp) return HWY_NAMESPACE::exp(a);
+  if constexpr (f == log) return HWY_NAMESPACE::log(a);
+  if constexpr (f == erf) return HWY_NAMESPACE::erf(a);
+  if constexpr (f == tanh) return HWY_NAMESPACE::tanh(a);
+  if constexpr (f == sigmoid) return HWY_NAMESPACE::sigmoid(a);
+  if constexpr (f == gelu) return HWY_NAMESPACE::gelu(a);
+  if constexpr (f == gelu_tanh) return HWY_NAMESPACE::gelu_tanh(a);
+  if constexpr (f == add) return a + b;
+  if constexpr (f == sub) return a - b;
+  if constexpr (f == mul) return a * b;
+  if constexpr (f == div) return a / b;
+  if constexpr (f == min) return minimum(a, b);
+  if constexpr (f == max) return maximum(a, b);
+  if constexpr (f == equal) return zeros_and_ones(a == b);
+  if constexpr (f == less) return zeros_and_ones(a < b);
+  if constexpr (f == less_equal) return zeros_and_ones(a <= b);
+  if constexpr (f == where) return hn::IfThenElse(hn::RebindMask(floats, bits(a) == hn::Zero(ints)), c, b);
+}
+
+template <Function f>
+HWY_INLINE Floats integer_function(Floats a, Floats b, Floats) {
+  if constexpr (f == Function::add) return from_bits(bits(a) + bits(b));
+  if constexpr (f == Function::sub) return from_bits(bits(a) - bits(b));
+  if constexpr (f == Function::mul) return from_bits(bits(a) * bits(b));
+  if constexpr (f == Function::min) return from_bits(hn::Min(bits(a), bits(b)));
+  if constexpr (f == Function::max) return from_bits(hn::Max(bits(a), bits(b)));
+  if constexpr (f == Function::bit_and) return hn::And(a, b);
+  if constexpr (f == Function::bit_or) return hn::Or(a, b);
+  if constexpr (f == Function::bit_xor) return hn::Xor(a, b);
+  if constexpr (f == Function::equal) return zeros_and_ones(bits(a) == bits(b));
+  if constexpr (f == Function::less) return zeros_and_ones(bits(a) < bits(b));
+  if constexpr (f == Function::less_equal) return zeros_and_ones(hn::Not(bits(b) < bits(a)));
+}
+
+HWY_INLINE Floats integer_to_float(Floats a, Floats, Floats) { return hn::ConvertTo(floats, bits(a)); }
+HWY_INLINE Floats unchanged(Floats a, Floats, Floats) { return a; }
+
+/// Applies a function of 32-bit elements. The output may be one of the inputs.
+template <Floats (*function)(Floats, Floats, Floats), int arguments>
+void map_words(const Operation& operation) {
+  const Operation o = operation;  // A copy cannot alias the stores.
+  for (int64_t row = 0; row < o.rows; ++row) {
+    // Arguments that the function lacks repeat the first, and are optimised away.
+    const float* a = o.in[0].row<float>(row);
+    const float* b = arguments > 1 ? o.in[1].row<float>(row) : a;
+    const float* c = arguments > 2 ? o.in[2].row<float>(row) : a;
+    auto* out = o.out.row<float>(row);
+    int64_t i = 0;
+    for (; i + lanes <= o.columns; i += lanes) store(function(load(a + i), load(b + i), load(c + i)), out + i);
+    const int64_t rest = o.columns - i;
+    if (rest > 0) store(function(load(a + i, rest), load(b + i, rest), load(c + i, rest)), out + i, rest);
+  }
+}
+
+template <Function... listed>
+Operator float_operator(Function function) {
+  Operator found = nullptr;
+  ((found = function == listed ? map_words<float_function<listed>, arity(listed)> : found), ...);
+  return found;
+}
+
+template <Function... listed>
+Operator integer_operator(Function function) {
+  Operator found = nullptr;
+  ((found = function == listed ? map_words<integer_function<listed>, 2> : found), ...);
+  return found;
+}
+
+inline Operator find_function(Function function, DType dtype) {
+  using enum Function;
+  if (dtype == DType::i32 && function != where)
+    return integer_operator<add, sub, mul, min, max, bit_and, bit_or, bit_xor, equal, less, less_equal>(function);
+  if (dtype != DType::i32 && dtype != DType::f32) return nullptr;
+  return float_operator<neg, abs, relu, floor, ceil, round, sqrt, exp, log, erf, tanh, sigmoid, gelu, gelu_tanh, add,
+                        sub, mul, div, min, max, equal, less, less_equal, where>(function);
+}
+
+template <class From, class To>
+HWY_INLINE To plain_cast(From x) {
+  return static_cast<To>(x);
+}
+
+template <class To>
+HWY_INLINE To saturating_cast(float x) {
+  constexpr float lowest = std::numeric_limits<To>::min(), highest = std::numeric_limits<To>::max();
+  x = x == x ? x : 0;
+  x = x > lowest ? x : lowest;
+  return static_cast<To>(static_cast<int32_t>(x < highest ? x : highest));
+}
+
+/// A plain loop, which the compiler vectorises.
+template <class From, class To, To (*function)(From) = plain_cast<From, To>>
+void map_elements(const Operation& operation) {
+  const Operation o = operation;
+  for (int64_t row = 0; row < o.rows; ++row) {
+    const From* from = o.in[0].row<From>(row);
+    To* to = o.out.row<To>(row);
+    for (int64_t i = 0; i < o.columns; ++i) to[i] = function(from[i]);
+  }
+}
+
+inline Operator find_conversion(DType from, DType to) {
+  using enum DType;
+  const bool from_byte = from == u8 || from == boolean;
+  if (from == i32 && to == f32) return map_words<integer_to_float, 1>;
+  if (from == i32 && (to == u8 || to == i8)) return map_elements<int32_t, uint8_t>;
+  if (from_byte && to == i16) return map_elements<uint8_t, int16_t>;
+  if (from_byte && to == i32) return map_elements<uint8_t, int32_t>;
+  if (from_byte && to == f32) return map_elements<uint8_t, float>;
+  if (from == i8 && to == i16) return map_elements<int8_t, int16_t>;
+  if (from == i8 && to == i32) return map_elements<int8_t, int32_t>;
+  if (from == i8 && to == f32) return map_elements<int8_t, float>;
+  if (from == f16 && to == f32) return map_elements<uint16_t, float, f16_to_float>;
+  if (from == bf16 && to == f32) return map_elements<uint16_t, float, bf16_to_float>;
+  if (from == f32 && to == bf16) return map_elements<float, uint16_t, float_to_bf16>;
+  if (from == f32 && to == u8) return map_elements<float, uint8_t, saturating_cast<uint8_t>>;
+  if (from == f32 && to == i8) return map_elements<float, int8_t, saturating_cast<int8_t>>;
+  return nullptr;
+}
+
+/// A vector made of runs of four floats, which lie `stride` apart.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_runs(Tag tag, const float* from, int64_t stride) {
+  constexpr int64_t runs = hn::MaxLanes(Tag()) / 4;
+  if constexpr (runs == 1) {
+    return hn::LoadU(tag, from);
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Combine(tag, load_runs(half, from + runs / 2 * stride, stride), load_runs(half, from, stride));
+  }
+}
+
+/// to[row][column] = from[row + column * step], for four rows of one vector.
+HWY_INLINE void transpose_block(const float* from, int64_t step, Rows to) {
+  Floats x[4];
+  CAMSHAFT_UNROLL
+  for (int i = 0; i < 4; ++i) x[i] = load_runs(floats, from + i * step, 4 * step);
+  const Floats low02 = hn::InterleaveLower(floats, x[0], x[2]), high02 = hn::InterleaveUpper(floats, x[0], x[2]);
+  const Floats low13 = hn::InterleaveLower(floats, x[1], x[3]), high13 = hn::InterleaveUpper(floats, x[1], x[3]);
+  store(hn::InterleaveLower(floats, low02, low13), to.row<float>(0));
+  store(hn::InterleaveUpper(floats, low02, low13), to.row<float>(1));
+  store(hn::InterleaveLower(floats, high02, high13), to.row<float>(2));
+  store(hn::InterleaveUpper(floats, high02, high13), to.row<float>(3));
+}
+
+inline void copy_words(const Operation& operation) {
+  const Operation o = operation;
+  if (o.step == 1) return map_words<unchanged, 1>(o);
+  if (o.step == 0) {
+    for (int64_t row = 0; row < o.rows; ++row) {
+      const Floats x = splat(*o.in[0].row<float>(row));
+      for (int64_t i = 0; i < o.columns; i += lanes) store(x, o.out.row<float>(row) + i, o.columns - i);
+    }
+    return;
+  }
+  const bool transposes = o.in[0].stride == sizeof(float);
+  if (transposes && o.rows >= 4 && o.columns >= lanes) {
+    // The last blocks overlap their neighbours.
+    for (int64_t left = 0; left < o.columns; left += lanes) {
+      for (int64_t top = 0; top < o.rows; top += 4) {
+        const int64_t row = std::min(top, o.rows - 4), column = std::min(left, o.columns - lanes);
+        transpose_block(o.in[0].row<float>(row) + column * o.step, o.step,
+                        {o.out.row<float>(row) + column, o.out.stride});
+      }
+    }
+  } else if (o.rows > o.columns) {
+    for (int64_t i = 0; i < o.columns; ++i) {
+      for (int64_t row = 0; row < o.rows; ++row) o.out.row<float>(row)[i] = o.in[0].row<float>(row)[i * o.step];
+    }
+  } else {
+    for (int64_t row = 0; row < o.rows; ++row) {
+      for (int64_t i = 0; i < o.columns; ++i) o.out.row<float>(row)[i] = o.in[0].row<float>(row)[i * o.step];
+    }
+  }
+}
+
+}  // namespace camshaft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

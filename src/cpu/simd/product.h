@@ -1,0 +1,197 @@
+// The matrix product's micro-kernel. Every sum adds its terms in order, so the tiling never changes a result.
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace camshaft::cpu::HWY_NAMESPACE {
+
+/// The vectors across a tile: as many as leave registers for one row of b and one element of a.
+constexpr int tile_vectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+constexpr int64_t panel_width = tile_vectors * lanes;
+
+template <Format format>
+constexpr bool sums_integers = format == Format::i16 || format == Format::u8i8;
+
+/// Adds the products within each word.
+template <Format format>
+HWY_INLINE Floats add_products(Floats a, Floats b, Floats sum) {
+  if constexpr (format == Format::f32) sum = hn::MulAdd(a, b, sum);
+#if HWY_ARCH_X86
+  if constexpr (format == Format::i16) {
+    const hn::ScalableTag<int16_t> shorts;
+    Integers unused = hn::Zero(ints);
+    sum = from_bits(
+        hn::ReorderWidenMulAccumulate(ints, hn::BitCast(shorts, a), hn::BitCast(shorts, b), bits(sum), unused));
+  }
+#else
+  if constexpr (format == Format::i16) {
+    const int16x8_t x = vreinterpretq_s16_f32(a.raw), y = vreinterpretq_s16_f32(b.raw);
+    sum =
+        from_bits(bits(sum) + Integers(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y))));
+  }
+#endif
+#if HWY_TARGET == HWY_AVX3
+  // Intrinsics would need these extensions to be enabled for all of the code around them.
+  if constexpr (format == Format::bf16) asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  if constexpr (format == Format::u8i8) asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#endif
+  return sum;
+}
+
+template <Format format>
+HWY_INLINE Floats add_sums(Floats a, Floats b) {
+  return sums_integers<format> ? from_bits(bits(a) + bits(b)) : a + b;
+}
+
+/// Walks through `Product::upcoming`, a little at each step of each tile.
+struct Prefetcher {
+  const char* next;
+  int64_t step;
+};
+
+/// Computes `rows` rows of whole vectors, from `row` on.
+template <Format format, int rows, int vectors>
+void multiply_tile(const Product& p, int64_t row, Prefetcher& prefetcher) {
+  float* const c = p.c + row * p.c_stride;
+  const int64_t c_stride = p.c_stride, residual_stride = p.finish.residual_stride;
+  const float* const residual = p.finish.residual == nullptr ? nullptr : p.finish.residual + row * residual_stride;
+  Floats sums[rows][vectors];
+#define CAMSHAFT_EACH_SUM \
+  CAMSHAFT_UNROLL for (int r = 0; r < rows; ++r) CAMSHAFT_UNROLL for (int v = 0; v < vectors; ++v)
+  if (p.accumulate) {
+    CAMSHAFT_EACH_SUM sums[r][v] = load(c + r * c_stride + v * lanes);
+  } else {
+    CAMSHAFT_EACH_SUM sums[r][v] = splat(0);
+    CAMSHAFT_EACH_SUM if (v * lanes % 16 == 0) __builtin_prefetch(c + r * c_stride + v * lanes, 1);
+  }
+  if (residual != nullptr) {
+    CAMSHAFT_EACH_SUM if (v * lanes % 16 == 0) __builtin_prefetch(residual + r * residual_stride + v * lanes);
+  }
+
+  const float* b = p.b;
+  const char* upcoming = prefetcher.next;
+  const int64_t b_stride = p.b_stride, upcoming_step = prefetcher.step, depth = p.depth;
+  for (int64_t segment = 0; segment < p.segments && depth > 0; ++segment) {
+    // These point at the ends of their runs, so that one counter is both the index and the loop's condition.
+    const float* a[rows];
+    CAMSHAFT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      a[r] = depth + (p.table != nullptr ? p.table[segment * p.table_stride + row + r] + p.table_offset
+                                         : p.a + (row + r) * p.a_stride);
+    }
+    int64_t k = -depth;
+    do {
+      Floats right[vectors];
+      CAMSHAFT_UNROLL
+      for (int v = 0; v < vectors; ++v) right[v] = load(b + v * lanes);
+      __builtin_prefetch(upcoming, 0, 2);
+      CAMSHAFT_EACH_SUM sums[r][v] = add_products<format>(splat(a[r][k]), right[v], sums[r][v]);
+      b += b_stride;
+      upcoming += upcoming_step;
+    } while (++k != 0);
+  }
+  prefetcher.next = upcoming;
+
+  if (const float* bias = p.finish.bias) {
+    CAMSHAFT_EACH_SUM sums[r][v] = add_sums<format>(sums[r][v], load(bias + v * lanes));
+  }
+  if constexpr (!sums_integers<format>) {
+    if (residual != nullptr) {
+      CAMSHAFT_EACH_SUM sums[r][v] += load(residual + r * residual_stride + v * lanes);
+    }
+    if (p.finish.lowest != -infinity) {
+      CAMSHAFT_EACH_SUM sums[r][v] = at_least(sums[r][v], splat(p.finish.lowest));
+    }
+    if (p.finish.highest != infinity) {
+      CAMSHAFT_EACH_SUM sums[r][v] = at_most(sums[r][v], splat(p.finish.highest));
+    }
+  }
+  CAMSHAFT_EACH_SUM store(sums[r][v], c + r * c_stride + v * lanes);
+#undef CAMSHAFT_EACH_SUM
+}
+
+using TileFunction = void (*)(const Product&, int64_t, Prefetcher&);
+
+template <Format format, int... index>
+TileFunction tile_function(int64_t rows, int64_t vectors, std::integer_sequence<int, index...>) {
+  static constexpr TileFunction table[] = {multiply_tile<format, index % tile_rows + 1, index / tile_rows + 1>...};
+  return table[(vectors - 1) * tile_rows + rows - 1];
+}
+
+/// A tile whose last vector is partial goes through a buffer.
+template <Format format>
+void multiply_ragged_tile(TileFunction function, const Product& p, int64_t row, int64_t rows, Prefetcher& prefetcher) {
+  HWY_ALIGN float buffer[tile_rows * panel_width];
+  Product whole = p;
+  if (p.table != nullptr)
+    whole.table += row;
+  else
+    whole.a += row * p.a_stride;
+  whole.c = buffer;
+  whole.c_stride = panel_width;
+  whole.finish = {};
+  for (int64_t r = 0; r < rows && p.accumulate; ++r) {
+    for (int64_t i = 0; i < p.columns; i += lanes)
+      store(load(p.c + (row + r) * p.c_stride + i, p.columns - i), buffer + r * panel_width + i);
+  }
+  function(whole, 0, prefetcher);
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t i = 0; i < p.columns; i += lanes) {
+      Floats x = load(buffer + r * panel_width + i);
+      if (!sums_integers<format>)
+        x = finished(x, p.finish, row + r, i, p.columns - i);
+      else if (p.finish.bias != nullptr)
+        x = add_sums<format>(x, load(p.finish.bias + i, p.columns - i));
+      store(x, p.c + (row + r) * p.c_stride + i, p.columns - i);
+    }
+  }
+}
+
+/// There must be at least one row and one column.
+template <Format format>
+void multiply(const Product& p) {
+  const int64_t tiles = (p.rows + tile_rows - 1) / tile_rows, vectors = (p.columns + lanes - 1) / lanes;
+  Prefetcher prefetcher{reinterpret_cast<const char*>(p.b), 0};
+  if (p.upcoming_words > 0) {
+    const auto steps = static_cast<float>(tiles * p.segments * p.depth);
+    const auto step = static_cast<int64_t>(static_cast<float>(p.upcoming_words * sizeof(float)) / steps + 0.9f);
+    prefetcher = {reinterpret_cast<const char*>(p.upcoming), std::min<int64_t>(step, 128)};
+  }
+  // Tiles of nearly equal height, since a low one cannot keep the multipliers busy.
+  const int64_t height = static_cast<uint32_t>(p.rows) / static_cast<uint32_t>(tiles), taller = p.rows - height * tiles;
+  for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
+    const int64_t rows = height + (tile < taller ? 1 : 0);
+    const TileFunction function =
+        tile_function<format>(rows, vectors, std::make_integer_sequence<int, tile_rows * tile_vectors>());
+    if (p.columns % lanes == 0)
+      function(p, row, prefetcher);
+    else
+      multiply_ragged_tile<format>(function, p, row, rows, prefetcher);
+    row += rows;
+  }
+}
+
+inline void dots(const float* a, const float* b, int64_t b_stride, int64_t depth, int64_t count, float* out,
+                 int64_t out_stride) {
+  constexpr int together = 4;
+  for (int64_t first = 0; first < count; first += together) {
+    Floats sums[together];
+    int64_t row[together];
+    CAMSHAFT_UNROLL
+    for (int i = 0; i < together; ++i) {
+      sums[i] = splat(0);
+      row[i] = std::min(first + i, count - 1);
+    }
+    for (int64_t k = 0; k < depth; k += lanes) {
+      const Floats x = load(a + k, depth - k);
+      CAMSHAFT_UNROLL
+      for (int i = 0; i < together; ++i) sums[i] = hn::MulAdd(x, load(b + row[i] * b_stride + k, depth - k), sums[i]);
+    }
+    CAMSHAFT_UNROLL
+    for (int i = 0; i < together; ++i) out[row[i] * out_stride] = sum_of(sums[i]);
+  }
+}
+
+}  // namespace camshaft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,177 @@
+#include "cpu/harness.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <cstring>
+
+#include "base/format.h"
+#include "cpu/backend.h"
+#include "cpu/routines.h"
+#include "graph/weight.h"
+#include "plan/executor.h"
+
+namespace {
+std::atomic<int64_t> allocations = 0;
+}
+
+void* operator new(size_t bytes) {
+  ++allocations;
+  void* memory = std::malloc(std::max<size_t>(bytes, 1));
+  if (memory == nullptr) throw std::bad_alloc();
+  return memory;
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t) noexcept { std::free(memory); }
+
+namespace camshaft::cpu_test {
+namespace {
+
+/// A copy that ends where an inaccessible page begins.
+Tensor fenced(const Tensor& tensor) {
+  const int64_t page = sysconf(_SC_PAGESIZE), bytes = round_up(static_cast<int64_t>(tensor.bytes()), page);
+  auto* memory =
+      static_cast<char*>(mmap(nullptr, bytes + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  mprotect(memory + bytes, page, PROT_NONE);
+  char* data = memory + bytes - tensor.bytes();
+  std::memcpy(data, tensor.data(), tensor.bytes());
+  const std::shared_ptr<void> owner(memory, [=](void* mapped) { munmap(mapped, bytes + page); });
+  return Tensor::borrow(tensor.dtype(), tensor.shape(), data, owner);
+}
+
+void expect_close(const Tensor& actual, const Tensor& expected, const Expectation& expectation) {
+  if (identical(actual, expected)) return;
+  ASSERT_TRUE(is_floating(expected.dtype())) << to_string(actual, 40) << "\ninstead of\n" << to_string(expected, 40);
+  const std::vector<double> got = to_doubles(actual), wanted = to_doubles(expected);
+  double squares = 0;
+  for (const double x : wanted) squares += std::isfinite(x) ? x * x : 0;
+  const double absolute = expectation.absolute.value_or(std::sqrt(squares / static_cast<double>(wanted.size())));
+  // A half type's results may fall on the other side of a rounding.
+  const double rounding = expected.dtype() == DType::f16 ? 0x1p-9 : (expected.dtype() == DType::bf16 ? 0x1p-6 : 0);
+  const double tolerance = std::max(expectation.tolerance, rounding);
+  for (size_t i = 0; i < got.size(); ++i) {
+    const double x = got[i], y = wanted[i];
+    const bool close = std::isfinite(y) ? std::fabs(x - y) <= tolerance * (std::fabs(y) + absolute)
+                                        : x == y || (std::isnan(x) && std::isnan(y));
+    if (!close) FAIL() << format("element {} of {} is {} instead of {}", i, expected.shape(), x, y);
+  }
+}
+
+void expect_kernels(const Plan& plan, const std::string& tactic) {
+  bool uses_tactic = tactic.empty();
+  for (const auto& planned : plan.steps) {
+    ASSERT_EQ(planned->runner, PlannedStep::Runner::kernel) << kind_of(planned->step) << " has no kernel";
+    uses_tactic |= planned->choices[0].tactic == tactic;
+  }
+  EXPECT_TRUE(uses_tactic) << "no step uses " << tactic;
+}
+
+/// Runs twice, into tensors like `expected`.
+Tensors run_checked(const Model& model, const std::shared_ptr<Backend>& backend, const Tensors& expected,
+                    const Expectation& expectation) {
+  const auto weights = make_weight_cache(backend);
+  const auto plan = make_plan(model.graph, backend, *weights,
+                              {.precision = expectation.precision, .forced_tactic = expectation.tactic});
+  expect_kernels(*plan, expectation.tactic);
+  const auto stream = backend->create_stream();
+  Executor executor(*plan, *stream);
+  Tensors inputs, outputs;
+  for (size_t i = 0; i < model.inputs.size(); ++i) executor.set_input(i, inputs.emplace_back(fenced(model.inputs[i])));
+  for (size_t i = 0; i < expected.size(); ++i) {
+    Tensor& output = outputs.emplace_back(fenced(expected[i]));
+    std::memset(output.data(), 0x55, output.bytes());
+    executor.set_output(i, output.data(), output.bytes());
+  }
+  executor.run();
+  const int64_t before = allocations;
+  executor.run();
+  EXPECT_EQ(allocations, before) << "a repeated run allocates";
+  for (size_t i = 0; i < expected.size(); ++i) EXPECT_EQ(executor.output_shape(i), expected[i].shape());
+  return outputs;
+}
+
+}  // namespace
+
+Tensor Model::random(const Shape& shape, DType dtype) {
+  Tensor tensor(is_floating(dtype) ? DType::f32 : DType::i64, shape);
+  const auto draw = [&] { return random_uniform(1, 0, draws_++); };
+  if (is_floating(dtype)) {
+    for (float& x : tensor.values<float>()) x = 2 * draw() - 1;
+  } else {
+    for (int64_t& x : tensor.values<int64_t>()) {
+      const auto bits = static_cast<uint64_t>(draw() * 0x1p24f);
+      x = static_cast<int64_t>(dtype == DType::boolean ? bits % 2 : bits * 0x9e3779b97f4a7c15);
+    }
+  }
+  return tensor.cast(dtype);
+}
+
+Value Model::input(const Tensor& values) {
+  inputs.push_back(values);
+  return graph.add_input(format("x{}", inputs.size()), type_of(values));
+}
+
+Value Model::weight(const Shape& shape, DType dtype) {
+  const Tensor values = random(shape, dtype);
+  return parameter(graph, std::make_shared<Weight>(format("w{}", draws_), values));
+}
+
+Value Model::indices(const Shape& shape, int64_t size) {
+  Tensor values = random(shape, DType::i64);
+  for (int64_t& x : values.values<int64_t>())
+    x = static_cast<int64_t>((static_cast<uint64_t>(x) >> 8) % (2 * size)) - size;
+  return input(values);
+}
+
+void Model::output(Value value) { graph.add_output(format("y{}", graph.outputs().size()), value); }
+
+void use_instruction_set(std::string_view name) { setenv("CAMSHAFT_CPU_ISA", std::string(name).c_str(), 1); }
+
+bool has_instruction_set(std::string_view name) {
+  const auto names = cpu::available_instruction_sets();
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+void expect_matches(Model& model, const Expectation& expectation) {
+  Evaluation evaluation{.random_seed = 2};  // that of an executor's second run
+  const Tensors expected = evaluate(model.graph, model.inputs, evaluation);
+  const auto weights = weights_of(model.graph);
+  Tensors originals;
+  originals.reserve(weights.size());
+  for (const auto& weight : weights) originals.push_back(weight->read());
+
+  for (const std::string_view name : cpu::available_instruction_sets()) {
+    SCOPED_TRACE(name);
+    use_instruction_set(name);
+    const auto backend = make_cpu_backend(1);
+    if (!backend->supports(expectation.precision)) continue;
+    const Tensors alone = run_checked(model, backend, expected, expectation);
+    const Tensors together = run_checked(model, make_cpu_backend(3), expected, expectation);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      SCOPED_TRACE(format("output {}", i));
+      expect_close(alone[i], expected[i], expectation);
+      EXPECT_TRUE(identical(alone[i], together[i])) << "the result depends on the thread count";
+    }
+    for (size_t i = 0; i < weights.size(); ++i)
+      EXPECT_TRUE(identical(weights[i]->read(), originals[i])) << "weight " << i << " has changed";
+  }
+  use_instruction_set("");
+}
+
+Tensors run(const Model& model, int threads) {
+  const auto backend = make_cpu_backend(threads);
+  const auto plan = make_plan(model.graph, backend, *make_weight_cache(backend), {});
+  const auto stream = backend->create_stream();
+  Executor executor(*plan, *stream);
+  for (size_t i = 0; i < model.inputs.size(); ++i) executor.set_input(i, model.inputs[i]);
+  executor.run();
+  Tensors outputs;
+  outputs.reserve(plan->outputs.size());
+  for (size_t i = 0; i < plan->outputs.size(); ++i) outputs.push_back(executor.output(i));
+  return outputs;
+}
+
+}  // namespace camshaft::cpu_test

@@ -1,0 +1,270 @@
+// Products, windows and attention, at sizes that leave partial tiles, vectors, panels and chunks.
+#include <cmath>
+
+#include "base/format.h"
+#include "cpu/harness.h"
+
+namespace camshaft::cpu_test {
+namespace {
+
+/// Sums of up to a few thousand terms, added in order in f32.
+const Expectation long_sums{.tolerance = 1e-5};
+
+struct ProductSize {
+  int64_t rows, depth, columns;
+};
+
+TEST(MatMul, EveryTileShape) {
+  Model m;
+  for (int64_t rows = 1; rows <= 6; ++rows) {
+    for (const int64_t columns : {4, 8, 12, 16, 32, 48, 64}) {
+      m.output(matmul(m.input({rows, 5}), m.weight({5, columns})));
+      m.output(matmul(m.input({rows, 5}, DType::u8), m.weight({5, columns}, DType::i8)));
+    }
+  }
+  expect_matches(m);
+}
+
+TEST(MatMul, WeightsAndActivations) {
+  for (const auto [rows, depth, columns] : {ProductSize{1, 1, 1},
+                                            {1, 700, 131},
+                                            {2, 37, 64},
+                                            {7, 19, 1},
+                                            {70, 33, 2},
+                                            {13, 1100, 67},
+                                            {280, 9, 150},
+                                            {25, 530, 200},
+                                            {3, 0, 5}}) {
+    SCOPED_TRACE(format("{} x {} x {}", rows, depth, columns));
+    Model m;
+    const Value a = m.input({rows, depth});
+    m.output(matmul(a, m.weight({depth, columns})));
+    m.output(matmul(a, m.input({depth, columns})));
+    m.output(matmul(a, transpose(m.input({columns, depth}), {1, 0})) + m.weight({columns}));
+    m.output(matmul(transpose(m.input({depth, rows}), {1, 0}), transpose(m.weight({columns, depth}), {1, 0})));
+    expect_matches(m, long_sums);
+  }
+}
+
+TEST(MatMul, Batches) {
+  Model m;
+  m.output(matmul(m.input({2, 3, 7, 9}), m.weight({9, 21})));
+  m.output(matmul(m.input({2, 1, 7, 9}), m.weight({3, 9, 21})));
+  m.output(matmul(m.weight({7, 9}), m.input({2, 3, 9, 16})));
+  m.output(matmul(m.input({5, 1, 9}), m.input({5, 9, 32})));
+  m.output(matmul(transpose(m.input({2, 17, 3, 8}), {0, 2, 1, 3}), transpose(m.input({2, 19, 3, 8}), {0, 2, 3, 1})));
+  m.output(matmul(slice(m.input({4, 9, 20}), 1, 1, 3, 2), slice(m.input({20, 50}), 1, 40, 11, -3)));
+  m.output(matmul(m.input({3, 2, 40}), transpose(m.input({3, 45, 40}), {0, 2, 1})));
+  expect_matches(m);
+}
+
+TEST(MatMul, Epilogues) {
+  for (const int64_t columns : {80, 75}) {
+    Model m;
+    const Shape shape = {2, 11, columns};
+    Tensor a = m.random({2, 11, 600});
+    a.values<float>()[3] = NAN;
+    const auto product = [&, x = m.input(a)] { return matmul(x, m.weight({600, columns})); };
+    const auto bias = [&] { return m.weight({columns}); };
+    m.output(relu(product() + bias() + m.input(shape)));
+    m.output(clamp(m.input(shape) + product() + bias(), -1, 6));
+    m.output(relu(minimum(product(), 0.5)) + bias());
+    m.output(gelu(product() + bias()));
+    m.output(product() + bias() + bias() + m.input({2, 1, columns}));
+    m.output(product() * m.input({11, 1}) + transpose(m.input({2, columns, 11}), {0, 2, 1}));
+    const Value twice = product() + bias();
+    m.output(twice * sigmoid(twice));
+    m.output(cast(product() + bias(), DType::f16));
+    m.output(cast(product(), DType::f64));
+    expect_matches(m, long_sums);
+  }
+}
+
+struct ConvCase {
+  Shape input, filters;
+  int64_t groups = 1, stride = 1, dilation = 1, before = 0, after = 0;
+
+  Window window() const {
+    const size_t axes = input.size() - 2;
+    return {Ints(axes, stride), Ints(axes, dilation), Dims(axes, before), Dims(axes, after)};
+  }
+  Value conv(Value x, Value w) const { return apply(Conv{window(), groups}, {x, w}); }
+  std::string name() const { return format("{} * {}, stride {}", input, filters, stride); }
+};
+
+const std::vector<ConvCase> conv_cases = {
+    {{2, 5, 7, 19}, {70, 1, 1, 19}},
+    {{1, 9, 8, 33}, {18, 1, 1, 33}, 1, 2},
+    {{2, 7, 9, 35}, {21, 3, 3, 35}, 1, 1, 1, 1, 1},
+    {{1, 20, 23, 3}, {17, 7, 7, 3}, 1, 2, 1, 3, 2},
+    {{1, 2, 2, 1}, {4, 5, 5, 1}, 1, 1, 1, 6, 6},
+    {{1, 4, 4, 530}, {5, 2, 2, 530}, 1, 1, 1, 1, 0},
+    {{1, 4, 3, 150}, {16, 3, 3, 150}, 1, 1, 1, 1, 1},
+    {{2, 11, 10, 6}, {9, 3, 2, 2}, 3, 2, 2, 2, 1},
+    {{1, 6, 6, 5}, {10, 3, 3, 1}, 5, 1, 1, 1, 1},
+    {{3, 301, 4}, {6, 5, 4}, 1, 3, 2, 4, 0},
+    {{2, 4, 5, 6, 7}, {8, 3, 2, 3, 7}, 1, 1, 1, 1, 1},
+};
+
+TEST(Conv, AsProduct) {
+  for (const ConvCase& c : conv_cases) {
+    SCOPED_TRACE(c.name());
+    Model m;
+    const Value y = c.conv(m.input(c.input), m.weight(c.filters));
+    m.output(relu(y + m.weight({c.filters[0]}) + m.input(to_shape(y.shape()))));
+    // Channels first, as models have them, and filters that are not known in advance.
+    const auto channels_second = [](Shape shape) {
+      std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
+      return shape;
+    };
+    const Value x = channels_last(m.input(channels_second(c.input)));
+    m.output(c.conv(x, channels_last(m.weight(channels_second(c.filters)))));
+    m.output(c.conv(x, channels_last(m.input(channels_second(c.filters)))));
+    expect_matches(m, {.tolerance = long_sums.tolerance, .tactic = "gemm"});
+  }
+}
+
+TEST(Conv, Winograd) {
+  for (const ConvCase& c : {ConvCase{{2, 7, 9, 35}, {21, 3, 3, 35}, 1, 1, 1, 1, 1},
+                            {{1, 3, 3, 16}, {80, 3, 3, 16}},
+                            {{1, 23, 21, 16}, {16, 3, 3, 16}, 1, 1, 1, 2, 0}}) {
+    for (const char* tactic : {"winograd2", "winograd4"}) {
+      SCOPED_TRACE(c.name() + " by " + tactic);
+      Model m;
+      const Value x = m.input(c.input), y = c.conv(x, m.weight(c.filters));
+      m.output(relu(y + m.weight({c.filters[0]}) + m.input(to_shape(y.shape()))));
+      m.output(c.conv(x, m.weight(c.filters)) * m.weight({c.filters[0]}));
+      expect_matches(m, {.tolerance = 2e-5, .tactic = tactic});
+    }
+  }
+}
+
+TEST(Conv, Depthwise) {
+  for (const ConvCase& c : {ConvCase{{2, 9, 11, 53}, {53, 3, 3, 1}, 53, 1, 1, 1, 1},
+                            {{1, 30, 31, 96}, {96, 3, 3, 1}, 96, 2, 1, 1, 1},
+                            {{1, 13, 19, 32}, {32, 3, 3, 1}, 32, 1, 1, 0, 1},
+                            {{1, 8, 8, 3}, {3, 5, 5, 1}, 3, 1, 2, 4, 4},
+                            {{2, 40, 18}, {18, 7, 1}, 18, 2, 1, 3, 0},
+                            {{1, 3, 4, 5, 16}, {16, 2, 3, 3, 1}, 16, 1, 1, 1, 1}}) {
+    SCOPED_TRACE(c.name());
+    Model m;
+    const Value x = m.input(c.input), y = c.conv(x, m.weight(c.filters));
+    m.output(clamp(y + m.weight({c.groups}) + m.input(to_shape(y.shape())), 0, 1));
+    m.output(cast(tanh(c.conv(x, m.weight(c.filters))), DType::f16));
+    expect_matches(m, {.tactic = "depthwise"});
+  }
+}
+
+TEST(Conv, Transposed) {
+  for (const ConvCase& c : {ConvCase{{2, 5, 4, 7}, {7, 4, 4, 19}, 1, 2, 1, 1, 1},
+                            {{1, 3, 3, 6}, {6, 3, 2, 5}, 2, 3, 2, 2, -2},
+                            {{1, 120, 5}, {5, 8, 70}, 1, 4, 1, 2, 2},
+                            {{1, 2, 3, 2, 4}, {4, 2, 2, 3, 3}, 1, 1, 1, 0, 1}}) {
+    SCOPED_TRACE(c.name());
+    Model m;
+    const ConvTranspose op{c.window(), c.groups};
+    m.output(relu(apply(op, {m.input(c.input), m.weight(c.filters)}) + m.weight({c.filters.back() * c.groups})));
+    m.output(apply(op, {m.input(c.input), m.input(c.filters)}));
+    expect_matches(m);
+  }
+}
+
+TEST(Pool, AllReductions) {
+  for (const ConvCase& c : {ConvCase{{2, 13, 12, 37}, {3, 3}, 1, 2, 1, 1, 1},
+                            {{1, 40, 40, 3}, {40, 40}},
+                            {{2, 21, 16}, {4}, 1, 1, 2, 3, 1},
+                            {{1, 4, 5, 6, 5}, {2, 3, 2}, 1, 1, 1, 1, 0}}) {
+    SCOPED_TRACE(c.name());
+    Model m;
+    Tensor values = m.random(c.input);
+    values.values<float>()[40] = NAN;
+    const Value x = m.input(values);
+    for (const Reduction reduction : {Reduction::max, Reduction::sum, Reduction::mean})
+      m.output(apply(Pool{reduction, c.filters, c.window()}, {x}) + m.weight({c.input.back()}));
+    expect_matches(m);
+  }
+}
+
+void expect_exact_integer_products() {
+  for (const DType left : {DType::u8, DType::i8}) {
+    for (const DType right : {DType::u8, DType::i8}) {
+      SCOPED_TRACE(format("{} times {}", left, right));
+      Model m;
+      m.output(matmul(m.input({2, 7, 2100}, left), m.weight({2100, 21}, right)));
+      m.output(matmul(m.input({2, 9, 33}, left), m.input({2, 33, 80}, right)));
+      m.output(
+          cast(matmul(m.input({13, 64}, left), m.weight({64, 70}, right)) - m.weight({70}, DType::i32), DType::f32) *
+          m.weight({70}));
+      for (const int i : {0, 2, 3, 7, 8})
+        m.output(conv_cases[i].conv(m.input(conv_cases[i].input, left), m.weight(conv_cases[i].filters, right)));
+      expect_matches(m, {.tolerance = 0});
+    }
+  }
+}
+
+TEST(Int8, ProductsAreExact) { expect_exact_integer_products(); }
+
+TEST(Int8, VnniIsAmongTheInstructionSetsTested) {
+  if (!has_instruction_set("avx512-vnni"))
+    GTEST_SKIP() << "this processor lacks AVX-512 VNNI, so its kernels have not run";
+  use_instruction_set("avx512-vnni");
+  Model m;
+  m.output(matmul(m.input(Tensor::of<uint8_t>({1, 2}, {255, 255})), m.input(Tensor::of<int8_t>({2, 1}, {-128, -128}))));
+  EXPECT_EQ(to_ints(run(m)[0]), Ints{int64_t{-2} * 255 * 128});
+  use_instruction_set("");
+}
+
+TEST(Bf16, Products) {
+  if (!has_instruction_set("avx512-bf16"))
+    GTEST_SKIP() << "this processor lacks AVX-512 bf16, so its kernels have not run";
+  // With factors that bf16 holds exactly, only the order of the sums differs.
+  Model m;
+  const auto input = [&](const Shape& shape) { return m.input(m.random(shape, DType::bf16).cast(DType::f32)); };
+  const auto weight = [&](const Shape& shape) { return cast(m.weight(shape, DType::bf16), DType::f32); };
+  for (int64_t rows = 1; rows <= 6; ++rows) {
+    for (const int64_t columns : {16, 32, 48, 64}) m.output(matmul(input({rows, 5}), weight({5, columns})));
+  }
+  m.output(relu(matmul(input({2, 7, 1101}), weight({1101, 83})) + input({2, 7, 83})));
+  for (const ConvCase& c : conv_cases) m.output(c.conv(input(c.input), weight(c.filters)));
+  expect_matches(m, {.tolerance = long_sums.tolerance, .tactic = "gemm", .precision = Precision::bf16});
+}
+
+struct AttentionCase {
+  int64_t queries, keys, heads, groups, depth, value_depth;
+};
+
+TEST(Attention, SizesMasksAndCausality) {
+  for (const auto [queries, keys, heads, groups, depth, value_depth] : {AttentionCase{53, 70, 2, 2, 8, 16},
+                                                                        {1, 131, 4, 2, 24, 16},
+                                                                        {3, 5, 3, 1, 7, 5},
+                                                                        {9, 4, 1, 1, 5, 70},
+                                                                        {2, 0, 1, 1, 4, 4}}) {
+    SCOPED_TRACE(format("{} queries, {} keys", queries, keys));
+    Model m;
+    const Value q = m.input({2, queries, heads, depth}), v = m.input({2, keys, groups, value_depth});
+    const Value k = transpose(m.input({2, groups, keys, depth}), {0, 2, 1, 3});
+    m.output(apply(Attention{.scale = 2}, {q, k, v}));
+    m.output(apply(Attention{.scale = 0.3}, {q, k, v, m.input({2, 1, 1, keys})}) * m.input({2, queries, heads, 1}));
+    m.output(apply(Attention{.scale = -1, .causal = true, .causal_offset = keys - queries},
+                   {q, k, v, m.input({1, heads, queries, keys})}));
+    m.output(apply(Attention{.causal = true, .causal_offset = -1, .zero_masked_rows = true},
+                   {q, k, v, m.input({2, 1, queries, 1})}));
+    const Value columns_first = transpose(m.input({2, groups, depth, keys}), {0, 3, 1, 2});
+    m.output(apply(Attention{}, {q, columns_first, columns_first}));
+    expect_matches(m, long_sums);
+  }
+}
+
+TEST(Attention, FiniteMasksStayFinite) {
+  Model m;
+  constexpr float lowest = std::numeric_limits<float>::lowest();
+  const Value mask = m.input(Tensor::of<float>({1, 1, 4, 3}, {lowest, lowest, lowest, -INFINITY, -INFINITY, -INFINITY,
+                                                              0, -INFINITY, lowest, NAN, -INFINITY, -INFINITY}));
+  const Value q = m.input({1, 4, 2, 8}), k = m.input({1, 3, 2, 8}), v = m.input({1, 3, 2, 8});
+  m.output(apply(Attention{}, {q, k, v, mask}));
+  m.output(apply(Attention{.zero_masked_rows = true}, {q, k, v, mask}));
+  expect_matches(m);
+}
+
+}  // namespace
+}  // namespace camshaft::cpu_test
