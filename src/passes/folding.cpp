@@ -145,6 +145,45 @@ Rewrite fold_pad_into_pool(Value root, Rewriter&) {
   return camshaft::apply(merged, {x}) / static_cast<double>(element_count(op->size));
 }
 
+// ---- Patches ----
+
+/// Whether a convolution cuts its input into patches of several places, over channels too few to fill a vector.
+bool embeds_patches(const Conv& op, Value filters) {
+  constexpr int64_t few_channels = 7;
+  const Dims window(filters.shape().begin() + 1, filters.shape().end() - 1), none(window.size(), 0);
+  return op.groups == 1 && to_dims(op.window.strides) == window && !is_all_ones(window) &&
+         is_all_ones(to_dims(op.window.dilations)) && op.window.before == none && op.window.after == none &&
+         filters.dim(-1).highest() <= few_channels;
+}
+
+/// conv(x, w), whose windows tile x  ->  matmul(the patches of x, w)
+Rewrite patches_to_matmul(Value root, Rewriter&) {
+  const auto* op = root.as<Conv>();
+  if (op == nullptr || !embeds_patches(*op, root.input(1))) return no_match;
+  Value x = root.input(0), filters = root.input(1);
+  const int spatial = x.rank() - 2;
+  // A patch keeps its channels where the memory has them, so that copying it reads runs.
+  const auto* layout = x.as<Transpose>();
+  const bool planar = layout != nullptr && layout->order.back() == 1;
+
+  Dims split{x.dim(0)};
+  Ints order{0}, within;
+  for (int axis = 1; axis <= spatial; ++axis) {
+    x = slice(x, axis, 0, root.dim(axis) * filters.dim(axis));
+    split.insert(split.end(), {root.dim(axis), filters.dim(axis)});
+    order.push_back(2 * axis - 1);
+    within.push_back(2 * axis);
+  }
+  split.push_back(x.dim(-1));
+  within.insert(planar ? within.begin() : within.end(), 2 * spatial + 1);
+  order.insert(order.end(), within.begin(), within.end());
+
+  Dims rows = root.shape();
+  rows.back() = product({filters.shape().begin() + 1, filters.shape().end()});
+  filters = reshape(planar ? channels_first(filters) : filters, {root.dim(-1), rows.back()});
+  return matmul(reshape(transpose(reshape(x, split), order), rows), transpose(filters, {1, 0}));
+}
+
 // ---- Products of one input ----
 
 bool is_projection(Value value, Rewriter& context) {
@@ -199,6 +238,7 @@ Rules folding_rules() {
       {"scale_before_bias", scale_before_bias},
       {"fold_pad_into_conv", fold_pad_into_conv},
       {"fold_pad_into_pool", fold_pad_into_pool},
+      {"patches_to_matmul", patches_to_matmul},
   };
 }
 

@@ -17,7 +17,7 @@ Rules sinking_rules();
 Rules recognition_rules();
 /// Finding attention, and trimming its operands.
 Rules attention_rules();
-/// Moving scales and padding into convolutions and products.
+/// Moving scales and padding into convolutions and products, and turning patch embeddings into products.
 Rules folding_rules();
 /// Joining the products of one input by several weights.
 Rules joining_rules();

@@ -29,6 +29,9 @@ const Window plain_window{{1, 1}, {1, 1}, {0, 0}, {0, 0}};
 Value conv(Model& m, Value x) {
   return camshaft::apply(Conv{plain_window}, {x, m.weight({6, 2, 2, x.dim(3).value()})});
 }
+Value patches(Model& m, Value x, int64_t size) {
+  return camshaft::apply(Conv{{{2, 2}, {1, 1}, {0, 0}, {0, 0}}}, {x, m.weight({6, size, size, 3})});
+}
 Value pool(Reduction reduction, Value x) { return camshaft::apply(Pool{reduction, {2, 2}, plain_window}, {x}); }
 
 Value branch(Value condition, Value x) {
@@ -212,6 +215,10 @@ const Case folding_cases[] = {
     {"fold_pad_into_pool", "pool relu", [](Model& m) { return pool(Reduction::max, padded(relu(pixels(m)), 0)); }},
     {"fold_pad_into_pool", "div pool", [](Model& m) { return pool(Reduction::mean, padded(pixels(m), 0)); }},
     {"!fold_pad_into_pool", "pad pool", [](Model& m) { return pool(Reduction::max, padded(pixels(m), 0)); }},
+    {"patches_to_matmul", "matmul reshape:2 slice transpose", [](Model& m) { return patches(m, pixels(m), 2); }},
+    {"patches_to_matmul", "matmul reshape:2 slice transpose", [](Model& m) {
+       return patches(m, channels_last(m.input({m.n, 3, m.s * 3, 4})), 2); }},
+    {"!patches_to_matmul", "conv", [](Model& m) { return patches(m, pixels(m), 3); }},
     {"join_projections", "add matmul mul:2 slice:3", [](Model& m) {
        const Value x = rows(m); return m.linear(x, 3) * matmul(x, m.weight({4, 3})) * m.linear(x, 3); }},
     {"!join_projections", "matmul:2 mul", [](Model& m) {
