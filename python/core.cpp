@@ -9,6 +9,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "camshaft/engine.h"
@@ -105,7 +106,21 @@ void bind_tensor(nb::module_& module) {
       });
 }
 
-void bind_records(nb::module_& module) {
+/// New weights as Python passes them: tensors, a path that `os.fsencode` has encoded, or a file's bytes.
+using GivenWeights = std::variant<Weights, nb::bytes, Bytes>;
+
+/// The result borrows a file's bytes.
+WeightSource weight_source(const GivenWeights& given) {
+  if (const auto* path = std::get_if<nb::bytes>(&given)) return as_path(*path);
+  if (const auto* bytes = std::get_if<Bytes>(&given)) return as_span(*bytes);
+  return std::get<Weights>(given);
+}
+
+void bind_options(nb::module_& module) {
+  nb::enum_<ReportFormat>(module, "ReportFormat")
+      .value("table", ReportFormat::table)
+      .value("json", ReportFormat::json)
+      .value("oneline", ReportFormat::oneline);
   nb::class_<BuildOptions>(module, "BuildOptions")
       .def(nb::init<>())
       .def_rw("device", &BuildOptions::device)
@@ -113,11 +128,56 @@ void bind_records(nb::module_& module) {
       .def_rw("shapes", &BuildOptions::shapes)
       .def_rw("arch", &BuildOptions::arch)
       .def_rw("threads", &BuildOptions::threads)
-      .def_rw("progress", &BuildOptions::progress);
+      .def_rw("progress", &BuildOptions::progress)
+      .def_rw("log_report", &BuildOptions::log_report)
+      .def("set_timing_cache",
+           [](BuildOptions& options, const nb::bytes& path) { options.timing_cache = as_path(path); });
   nb::class_<LoadOptions>(module, "LoadOptions")
       .def(nb::init<>())
       .def_rw("device", &LoadOptions::device)
-      .def_rw("threads", &LoadOptions::threads);
+      .def_rw("threads", &LoadOptions::threads)
+      .def_rw("recompile", &LoadOptions::recompile)
+      .def_rw("log_report", &LoadOptions::log_report)
+      .def(
+          "set_weights",
+          [](LoadOptions& options, const GivenWeights& given) { options.weights = weight_source(given); },
+          nb::keep_alive<1, 2>());
+}
+
+void bind_inspection(nb::module_& module) {
+  nb::class_<SourceNode>(module, "SourceNode").def_ro("name", &SourceNode::name).def_ro("kind", &SourceNode::kind);
+  nb::class_<OperandInfo>(module, "OperandInfo")
+      .def_ro("name", &OperandInfo::name)
+      .def_prop_ro("dtype", [](const OperandInfo& info) { return to_string(info.dtype); })
+      .def_ro("shape", &OperandInfo::shape)
+      .def_ro("size_names", &OperandInfo::size_names)
+      .def_ro("is_weight", &OperandInfo::is_weight)
+      .def_ro("slot", &OperandInfo::slot)
+      .def_ro("bytes", &OperandInfo::bytes);
+  nb::class_<StepInfo>(module, "StepInfo")
+      .def_ro("name", &StepInfo::name)
+      .def_ro("kind", &StepInfo::kind)
+      .def_ro("nodes", &StepInfo::nodes)
+      .def_ro("inputs", &StepInfo::inputs)
+      .def_ro("outputs", &StepInfo::outputs)
+      .def_ro("precision", &StepInfo::precision)
+      .def_ro("layout", &StepInfo::layout)
+      .def_ro("tactic", &StepInfo::tactic)
+      .def_ro("depth", &StepInfo::depth)
+      .def_ro("flops", &StepInfo::flops)
+      .def_ro("bytes", &StepInfo::bytes)
+      .def_ro("seconds", &StepInfo::seconds);
+  nb::class_<Inspection>(module, "Inspection")
+      .def_ro("shapes", &Inspection::shapes)
+      .def_ro("steps", &Inspection::steps)
+      .def_ro("folded", &Inspection::folded)
+      .def_ro("memory_bytes", &Inspection::memory_bytes);
+}
+
+void bind_records(nb::module_& module) {
+  nb::class_<WeightInfo>(module, "WeightInfo")
+      .def_ro("name", &WeightInfo::name)
+      .def("read", [](const WeightInfo& info) { return info.read(); }, Unlocked());
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_ro("name", &TensorInfo::name)
       .def_prop_ro("dtype", [](const TensorInfo& info) { return to_string(info.dtype); })
@@ -142,6 +202,7 @@ void bind_context(nb::module_& module) {
       .def("set_seed", &Context::set_seed)
       .def("run", &Context::run, Unlocked())
       .def("time_run", &Context::time_run, Unlocked())
+      .def("profile", &Context::profile, Unlocked())
       .def("output_shape", &Context::output_shape, Unlocked())
       .def("output", &Context::output, Unlocked());
 }
@@ -154,17 +215,23 @@ Engine from_file(const nb::bytes& encoded, const Options& options) {
   return make(path, options);
 }
 
-void save(const Engine& engine, const nb::bytes& encoded) {
-  const std::filesystem::path path = as_path(encoded);
+void refit(Engine& engine, const GivenWeights& given) {
+  const WeightSource source = weight_source(given);
   const nb::gil_scoped_release unlocked;
-  engine.save(path);
+  engine.refit(source);
 }
 
-nb::bytes serialize(const Engine& engine) {
+void save(const Engine& engine, const nb::bytes& encoded, bool strip_weights) {
+  const std::filesystem::path path = as_path(encoded);
+  const nb::gil_scoped_release unlocked;
+  engine.save(path, {strip_weights});
+}
+
+nb::bytes serialize(const Engine& engine, bool strip_weights) {
   std::vector<std::byte> bytes;
   {
     const nb::gil_scoped_release unlocked;
-    bytes = engine.serialize();
+    bytes = engine.serialize({strip_weights});
   }
   return nb::bytes(bytes.data(), bytes.size());
 }
@@ -177,6 +244,10 @@ void bind_engine(nb::module_& module) {
       .def("summary", &Engine::summary, Unlocked())
       .def("run", &Engine::run, Unlocked())
       .def("create_context", &Engine::create_context, Unlocked())
+      .def("inspect", &Engine::inspect, Unlocked())
+      .def("report", &Engine::report, Unlocked())
+      .def("weights", &Engine::weights, Unlocked())
+      .def("refit", refit)
       .def("save", save)
       .def("serialize", serialize);
   module.def("build_file", from_file<BuildOptions, build>);
@@ -198,6 +269,8 @@ NB_MODULE(_core, module) {
   module.attr("version") = CAMSHAFT_VERSION;
   module.def("forward_log", camshaft::forward_log, camshaft::Unlocked());
   camshaft::bind_tensor(module);
+  camshaft::bind_options(module);
+  camshaft::bind_inspection(module);
   camshaft::bind_records(module);
   camshaft::bind_context(module);
   camshaft::bind_engine(module);

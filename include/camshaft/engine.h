@@ -4,14 +4,18 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <variant>
 
 #include "camshaft/error.h"
+#include "camshaft/inspect.h"
 #include "camshaft/tensor.h"
 
 namespace camshaft {
 
-/// Shapes by input name.
-using Shapes = std::map<std::string, Shape>;
+/// Values by the model's names for its weights, in its own types and layouts. f16 or bf16 may stand for f32.
+using Weights = std::map<std::string, Tensor>;
+/// New weights: tensors, or the path or the bytes of a weight file or of a new ONNX export of the same network.
+using WeightSource = std::variant<Weights, std::filesystem::path, std::span<const std::byte>>;
 
 struct BuildOptions {
   /// "auto", "cpu", "cuda" or "cuda:N". "auto" takes a GPU if one can be used.
@@ -26,12 +30,26 @@ struct BuildOptions {
   int threads = 0;
   /// Told the stage's name and how much of it is done, from 0 to 1.
   std::function<void(std::string_view stage, double done)> progress;
+  /// A file of what earlier builds have timed and compiled, to which this one adds. Builds may share it at any time.
+  std::filesystem::path timing_cache;
+  /// Sends `Engine::report` to the log, once, at `LogLevel::info`.
+  std::optional<ReportFormat> log_report;
 };
 
 struct LoadOptions {
   /// As for building. If empty, the kind of device that the engine was built for, or the CPU if that is absent.
   std::string device;
   int threads = 0;
+  /// Used in place of the engine's own, as by `Engine::refit`. An engine that was saved without any needs them all.
+  std::optional<WeightSource> weights;
+  /// Discards the GPU code in the file, which is the one part that loading cannot verify, and compiles it again.
+  bool recompile = false;
+  std::optional<ReportFormat> log_report;  ///< As for building.
+};
+
+struct SaveOptions {
+  /// Leaves out the weights' values, which `LoadOptions::weights` then has to give.
+  bool strip_weights = false;
 };
 
 /// An input or output, as the model declares it.
@@ -42,6 +60,15 @@ struct TensorInfo {
   std::vector<std::string> size_names;  ///< The model's names for the sizes; empty strings where it has none.
   DType item_dtype = DType::f32;        ///< Of the tensors in a sequence or optional.
   bool has_default = false;             ///< An input that may be left out.
+};
+
+/// A learned tensor, as the model has it.
+struct WeightInfo {
+  std::string name;
+  DType dtype = DType::f32;
+  Shape shape;
+  /// Gives a copy of the values. Throws for an engine file that was saved without them.
+  std::function<Tensor()> read;
 };
 
 struct EngineSummary {
@@ -83,6 +110,8 @@ class Context {
   void wait();
   /// Runs, and returns the seconds that the device took. Inputs that the last run uploaded are not uploaded again.
   double time_run();
+  /// As `time_run`, but runs and times each step by itself, so their sum exceeds the time of a whole run.
+  Inspection profile();
 
   /// An output's shape for the present inputs. One that depends on data is known only after a run.
   std::optional<Shape> output_shape(std::string_view name);
@@ -103,14 +132,23 @@ class Engine {
   const std::vector<TensorInfo>& outputs() const;
   const std::map<std::string, std::string>& metadata() const;
   EngineSummary summary() const;
+  /// The steps that the engine runs. Sizes that follow from `shapes` are concrete.
+  Inspection inspect(const Shapes& shapes = {}) const;
+  std::string report(ReportFormat format = ReportFormat::table, const Shapes& shapes = {}) const;
+
+  /// An engine of reduced precision has its large weights rounded to that.
+  std::vector<WeightInfo> weights() const;
+  /// Replaces some or all weights, for every copy of the engine and every context. Runs that have begun finish with
+  /// the old ones, and a context keeps their memory until its next run. After an error nothing has changed.
+  void refit(const WeightSource& weights);
 
   /// The outputs, in the order of `outputs()`.
   std::vector<Tensor> run(const std::map<std::string, Tensor>& inputs) const;
   Context create_context() const;
 
   /// Replaces the file only once the new one is complete.
-  void save(const std::filesystem::path& path) const;
-  std::vector<std::byte> serialize() const;
+  void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+  std::vector<std::byte> serialize(const SaveOptions& options = {}) const;
 
   class State;
   explicit Engine(std::shared_ptr<State> state) : state_(std::move(state)) {}
@@ -126,5 +164,8 @@ Engine build(std::span<const std::byte> model, const BuildOptions& options = {})
 /// Loads what `Engine::save` wrote, on any device.
 Engine load(const std::filesystem::path& engine, const LoadOptions& options = {});
 Engine load(std::span<const std::byte> engine, const LoadOptions& options = {});
+
+/// The weights of an ONNX model or an engine file, which is not compiled, and stays open for as long as they exist.
+std::vector<WeightInfo> list_weights(const std::filesystem::path& path);
 
 }  // namespace camshaft

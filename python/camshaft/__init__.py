@@ -6,10 +6,23 @@ The library's log goes to the `logging` logger named "camshaft".
 import atexit
 
 from camshaft import _core
-from camshaft._engine import Context, Engine, Summary, TensorInfo, build, load
+from camshaft._engine import Context, Engine, build, load
 from camshaft._errors import Error
+from camshaft._records import Inspection, Operand, SourceNode, Step, Summary, TensorInfo
 
-__all__ = ["Context", "Engine", "Error", "Summary", "TensorInfo", "build", "load"]
+__all__ = [
+    "Context",
+    "Engine",
+    "Error",
+    "Inspection",
+    "Operand",
+    "SourceNode",
+    "Step",
+    "Summary",
+    "TensorInfo",
+    "build",
+    "load",
+]
 __version__: str = _core.version
 
 _core.forward_log(True)

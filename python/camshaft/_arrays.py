@@ -76,7 +76,7 @@ def _array_from_python(value: Any, dtype: str, subject: str) -> NDArray[Any]:
     return array
 
 
-def _dense_tensor(value: Any, declared: str, subject: str) -> Tensor:
+def dense_tensor(value: Any, declared: str, subject: str) -> Tensor:
     if type(value) in (list, tuple, int, float):
         value = _array_from_python(value, declared, subject)
     elif value is None:
@@ -97,7 +97,7 @@ def _dense_tensor(value: Any, declared: str, subject: str) -> Tensor:
 def _sequence_tensor(value: Any, declared: str, subject: str) -> Tensor:
     if not isinstance(value, list | tuple):
         raise Error(f"{subject} is a sequence, so it must be a list of arrays, not a {type(value).__name__}")
-    return Tensor.of_items("sequence", [_dense_tensor(item, declared, subject) for item in value])
+    return Tensor.of_items("sequence", [dense_tensor(item, declared, subject) for item in value])
 
 
 def to_tensor(value: Any, info: TensorInfo) -> Tensor:
@@ -106,11 +106,11 @@ def to_tensor(value: Any, info: TensorInfo) -> Tensor:
     if dtype == "sequence":
         return _sequence_tensor(value, info.item_dtype, subject)
     if dtype != "optional":
-        return _dense_tensor(value, dtype, subject)
+        return dense_tensor(value, dtype, subject)
     if value is None:
         return Tensor.of_items("optional", [])
     is_sequence = isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value)
-    convert = _sequence_tensor if is_sequence else _dense_tensor
+    convert = _sequence_tensor if is_sequence else dense_tensor
     return Tensor.of_items("optional", [convert(value, info.item_dtype, subject)])
 
 

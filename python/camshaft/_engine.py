@@ -5,61 +5,21 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from camshaft import _core
-from camshaft._arrays import CONTAINERS, from_tensor, numpy_dtype, to_tensor
+from camshaft._arrays import dense_tensor, from_tensor, to_tensor
 from camshaft._errors import Error, raises_error
+from camshaft._records import Inspection, Summary, TensorInfo, to_inspection, to_summary, to_tensor_info
 
 Path = str | os.PathLike[str]
 Bytes = bytes | bytearray | memoryview
 Shapes = Mapping[str, Sequence[int]]
-
-
-@dataclass(frozen=True)
-class TensorInfo:
-    """An input or output, as the model declares it."""
-
-    name: str
-    dtype: np.dtype[Any]
-    """The type of the elements, also where they are in a container."""
-    shape: tuple[int | str | None, ...] | None
-    """A size that varies is the model's name for it, or None. The shape is None if even the rank varies."""
-    container: str | None = None
-    """A "sequence" is a list of arrays, and an "optional" is a value or None."""
-    has_default: bool = False
-    """Whether an input may be left out."""
-
-
-@dataclass(frozen=True)
-class Summary:
-    """What an engine was compiled into."""
-
-    device: str
-    precision: str
-    steps: int
-    weight_bytes: int
-    fallbacks: tuple[str, ...]
-    """Steps that run in the slow reference evaluator, in the model's names."""
-    notes: tuple[str, ...]
-    """Anything else worth knowing, such as a precision that the device lacks."""
-    shapes: tuple[dict[str, tuple[int, ...]], ...]
-    """What the engine was tuned for."""
-
-
-def _tensor_info(info: _core.TensorInfo) -> TensorInfo:
-    shape = None
-    if info.shape is not None:
-        shape = tuple(
-            size if size >= 0 else name or None for size, name in zip(info.shape, info.size_names, strict=True)
-        )
-    container = info.dtype if info.dtype in CONTAINERS else None
-    dtype = numpy_dtype(info.item_dtype if container else info.dtype)
-    return TensorInfo(info.name, dtype, shape, container, info.has_default)
+Weights = Mapping[str, Any] | Path | Bytes
+ReportFormat = Literal["table", "json", "oneline"]
 
 
 class Engine:
@@ -73,11 +33,11 @@ class Engine:
 
     @functools.cached_property
     def inputs(self) -> list[TensorInfo]:
-        return [_tensor_info(info) for info in self._engine.inputs()]
+        return [to_tensor_info(info) for info in self._engine.inputs()]
 
     @functools.cached_property
     def outputs(self) -> list[TensorInfo]:
-        return [_tensor_info(info) for info in self._engine.outputs()]
+        return [to_tensor_info(info) for info in self._engine.outputs()]
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -85,16 +45,31 @@ class Engine:
 
     @property
     def summary(self) -> Summary:
-        found = self._engine.summary()
-        return Summary(
-            found.device,
-            found.precision,
-            found.steps,
-            found.weight_bytes,
-            tuple(found.fallbacks),
-            tuple(found.notes),
-            tuple({name: tuple(shape) for name, shape in shapes.items()} for shapes in found.shapes),
-        )
+        return to_summary(self._engine.summary())
+
+    @raises_error
+    def inspect(self, shapes: Shapes | None = None) -> Inspection:
+        """The steps that the engine runs. Sizes that follow from `shapes` are concrete."""
+        return to_inspection(self._engine.inspect(_plain_shapes(shapes or {})))
+
+    @raises_error
+    def report(self, format: ReportFormat = "table", shapes: Shapes | None = None) -> str:
+        """The same as text: a table, or TensorRT's detailed engine information as JSON or as a line for each step."""
+        return self._engine.report(_report_format(format), _plain_shapes(shapes or {}))
+
+    @raises_error
+    def weights(self) -> dict[str, NDArray[Any]]:
+        """Copies of the weights, under the model's names and in its layouts."""
+        return {info.name: from_tensor(info.read()) for info in self._engine.weights()}
+
+    @raises_error
+    def refit(self, weights: Weights) -> None:
+        """Replaces some or all weights, for every context too. Runs that have begun finish with the old ones.
+
+        Args:
+            weights: Arrays by name, or the path or bytes of a weight file or of a new ONNX export of the same network.
+        """
+        self._engine.refit(_given_weights(weights))
 
     @raises_error
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -109,14 +84,18 @@ class Engine:
         return Context(self)
 
     @raises_error
-    def save(self, path: Path) -> None:
-        """Writes an engine file. One that is there already is replaced only once the new one is complete."""
-        self._engine.save(_encode_path(path))
+    def save(self, path: Path, *, strip_weights: bool = False) -> None:
+        """Writes an engine file. One that is there already is replaced only once the new one is complete.
+
+        Args:
+            strip_weights: Leaves out the weights' values, which `load` then has to be given.
+        """
+        self._engine.save(_encode_path(path), strip_weights)
 
     @raises_error
-    def serialize(self) -> bytes:
+    def serialize(self, *, strip_weights: bool = False) -> bytes:
         """What `save` would write."""
-        return self._engine.serialize()
+        return self._engine.serialize(strip_weights)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(load, threads=self._threads), (self.serialize(),)
@@ -164,6 +143,12 @@ class Context:
             return self._context.time_run()
 
     @raises_error
+    def profile(self) -> Inspection:
+        """As `time_run`, but runs and times each step by itself, so their sum exceeds the time of a whole run."""
+        with self._lock:
+            return to_inspection(self._context.profile())
+
+    @raises_error
     def output_shape(self, name: str) -> tuple[int, ...] | None:
         """An output's shape for the present inputs. One that depends on data is None until a run."""
         with self._lock:
@@ -188,12 +173,24 @@ def _as_array(data: Bytes) -> NDArray[np.uint8]:
     return np.frombuffer(data, np.uint8)
 
 
-def _tuning_shapes(shapes: Shapes | Sequence[Shapes] | None) -> list[dict[str, list[int]]]:
-    several = [shapes] if isinstance(shapes, Mapping) else shapes or []
+def _plain_shapes(shapes: Shapes) -> dict[str, list[int]]:
     try:
-        return [{name: [operator.index(size) for size in shape] for name, shape in each.items()} for each in several]
+        return {name: [operator.index(size) for size in shape] for name, shape in shapes.items()}
     except (AttributeError, TypeError):
-        raise Error(f'shapes must look like {{"input_ids": (1, 128)}}, or be a list of those, not {shapes!r}') from None
+        raise Error(f'shapes must look like {{"input_ids": (1, 128)}}, not {shapes!r}') from None
+
+
+def _report_format(name: ReportFormat | Literal[True]) -> _core.ReportFormat:
+    try:
+        return _core.ReportFormat["json" if name is True else name]
+    except KeyError:
+        raise Error(f"a report's format must be table, json or oneline, not {name!r}") from None
+
+
+def _given_weights(weights: Weights) -> "_core.GivenWeights":
+    if isinstance(weights, Mapping):
+        return {name: dense_tensor(values, "f32", f'the weight "{name}"') for name, values in weights.items()}
+    return _as_array(weights) if isinstance(weights, Bytes) else _encode_path(weights)
 
 
 @raises_error
@@ -206,6 +203,8 @@ def build(
     arch: str | None = None,
     threads: int = 0,
     progress: Callable[[str, float], None] | None = None,
+    timing_cache: Path | None = None,
+    log_report: bool | ReportFormat = False,
 ) -> Engine:
     """Compiles an ONNX model, given as a path or as bytes.
 
@@ -216,31 +215,53 @@ def build(
         arch: Builds for a GPU architecture such as "sm_90", which then need not be present.
         threads: CPU threads; 0 means as many as the process may use.
         progress: Told the stage's name and how much of it is done, from 0 to 1.
+        timing_cache: A file of what earlier builds have timed and compiled, to which this one adds.
+        log_report: Sends `Engine.report` to the log, once: as JSON, or in the format that this names.
     """
     options = _core.BuildOptions()
     options.device = device
     options.precision = precision or ""
-    options.shapes = _tuning_shapes(shapes)
+    options.shapes = [_plain_shapes(each) for each in ([shapes] if isinstance(shapes, Mapping) else shapes or [])]
     options.arch = arch or ""
     options.threads = threads
     if progress is not None:
         options.progress = progress
+    if timing_cache is not None:
+        options.set_timing_cache(_encode_path(timing_cache))
+    if log_report:
+        options.log_report = _report_format(log_report)
     if isinstance(model, Bytes):
         return Engine(_core.build_bytes(_as_array(model), options), threads)
     return Engine(_core.build_file(_encode_path(model), options), threads)
 
 
 @raises_error
-def load(engine: Path | Bytes, *, device: str | None = None, threads: int = 0) -> Engine:
+def load(
+    engine: Path | Bytes,
+    *,
+    device: str | None = None,
+    threads: int = 0,
+    weights: Weights | None = None,
+    recompile: bool = False,
+    log_report: bool | ReportFormat = False,
+) -> Engine:
     """Loads what `Engine.save` or `Engine.serialize` wrote, on any device.
 
     Args:
         device: As for `build`. By default the kind that the engine was built for, or the CPU if that is absent.
         threads: CPU threads; 0 means as many as the process may use.
+        weights: Used in place of the engine's own, as by `Engine.refit`. One that was saved without any needs them all.
+        recompile: Discards the GPU code in the file, the one part that loading cannot verify, and compiles it again.
+        log_report: As for `build`.
     """
     options = _core.LoadOptions()
     options.device = device or ""
     options.threads = threads
+    options.recompile = recompile
+    if weights is not None:
+        options.set_weights(_given_weights(weights))
+    if log_report:
+        options.log_report = _report_format(log_report)
     if isinstance(engine, Bytes):
         return Engine(_core.load_bytes(_as_array(engine), options), threads)
     return Engine(_core.load_file(_encode_path(engine), options), threads)

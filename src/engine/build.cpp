@@ -1,15 +1,14 @@
 // Building and loading: choosing a device, and getting a portable model to compile for it.
 #include <algorithm>
 #include <charconv>
-#include <cstring>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 #include "engine/engine_file.h"
 #include "engine/engine_state.h"
 #include "engine/narrow.h"
+#include "engine/refit.h"
 #include "formats/onnx/onnx.h"
 
 namespace camshaft {
@@ -51,7 +50,9 @@ std::shared_ptr<Backend> cpu_backend(int threads) {
 
 std::string device_kind(const Backend& backend) { return backend.is_host() ? "cpu" : "cuda"; }
 
-Engine make_engine(PortableModel model, std::shared_ptr<Backend> backend, const CompileOptions& options, Notes notes) {
+Engine make_engine(std::shared_ptr<CompiledModel> compiled, Notes notes, std::optional<ReportFormat> log_report) {
+  const PortableModel& model = compiled->model();
+  const std::shared_ptr<Backend>& backend = compiled->backend();
   if (!backend->supports(model.precision)) {
     notes.push_back(
         format("{} has no {} arithmetic, so the engine computes in fp32", backend->description(), model.precision));
@@ -59,8 +60,9 @@ Engine make_engine(PortableModel model, std::shared_ptr<Backend> backend, const 
   if (model.variants.empty()) {
     notes.emplace_back("the model's ranks or axes depend on its inputs, so it is compiled when it first runs");
   }
-  auto compiled = std::make_shared<CompiledModel>(std::move(model), std::move(backend), options);
-  return Engine(std::make_shared<Engine::State>(std::move(compiled), std::move(notes)));
+  Engine engine(std::make_shared<Engine::State>(std::move(compiled), std::move(notes)));
+  if (log_report) log_message(LogLevel::info, engine.report(*log_report));
+  return engine;
 }
 
 // ---- Building ----
@@ -116,6 +118,24 @@ void narrow_weights(std::vector<StoredWeight>& weights, DType half) {
   }
 }
 
+/// Models need not declare their outputs' types, and some declare wrong ones.
+Declarations true_outputs(const ModelSource& source, const std::vector<Variant>& variants) {
+  Declarations outputs = source.outputs();
+  for (size_t i = 0; i < outputs.size() && !variants.empty(); ++i) {
+    outputs[i].dtype = variants[0].graph->outputs()[i].value.dtype();
+  }
+  return outputs;
+}
+
+/// The engine is good without the cache, so a failure to write that is only a note.
+void record_timings(const std::filesystem::path& path, const PortableModel& model, Notes& notes) {
+  try {
+    extend_timing_cache(path, {model.choices, model.code});
+  } catch (const Error& error) {
+    notes.push_back(format("the timing cache was not saved: {}", error.what()));
+  }
+}
+
 Engine build_from(const std::function<std::unique_ptr<ModelSource>()>& open, const BuildOptions& options) {
   const auto report = [&](std::string_view stage) {
     if (options.progress) options.progress(stage, 0);
@@ -123,13 +143,14 @@ Engine build_from(const std::function<std::unique_ptr<ModelSource>()>& open, con
   Notes notes;
   const Precision precision = parse_precision(options.precision);
   auto backend = backend_for_build(options, notes);
+  CompileOptions compile{.time_tactics = backend->can_run(), .progress = options.progress};
+  if (!options.timing_cache.empty()) compile.cache = read_timing_cache(options.timing_cache, notes);
 
   report("reading");
   std::unique_ptr<ModelSource> source = open();
   report("optimising");
   PortableModel model{
       .inputs = source->inputs(),
-      .outputs = source->outputs(),
       .metadata = source->metadata(),
       .variants = import_variants(*source, options.shapes),
       .source = StoredSource{std::string(source->format_name()), source->serialize(), source->weights().size()},
@@ -137,18 +158,30 @@ Engine build_from(const std::function<std::unique_ptr<ModelSource>()>& open, con
       .tuning_shapes = options.shapes,
       .device_kind = device_kind(*backend)};
   model.weights = collect_weights(*source, model.variants);
+  model.outputs = true_outputs(*source, model.variants);
   source.reset();
   if ((precision == Precision::fp16 || precision == Precision::bf16) && backend->supports(precision)) {
     narrow_weights(model.weights, precision == Precision::fp16 ? DType::f16 : DType::bf16);
   }
-  const CompileOptions compile{.time_tactics = backend->can_run(), .progress = options.progress};
-  return make_engine(std::move(model), std::move(backend), compile, std::move(notes));
+  report("planning");
+  auto compiled = std::make_shared<CompiledModel>(std::move(model), std::move(backend), compile);
+  if (!options.timing_cache.empty()) record_timings(options.timing_cache, compiled->model(), notes);
+  return make_engine(std::move(compiled), std::move(notes), options.log_report);
 }
 
 // ---- Loading ----
 
+PortableModel read_model(const std::shared_ptr<const EngineBytes>& file, const LoadOptions& options) {
+  PortableModel model = read_engine(file);
+  if (options.recompile) model.code.clear();
+  if (options.weights) return with_weights(model, *options.weights);
+  require(!model.is_stripped, "{} was saved without its weights, so they have to be given to load it", file->subject);
+  return model;
+}
+
 /// `reason`, if there is one, says why this is not the kind of device that the engine was built for.
-Engine load_on(PortableModel model, std::shared_ptr<Backend> backend, const std::string& reason) {
+Engine load_on(PortableModel model, std::shared_ptr<Backend> backend, const LoadOptions& options,
+               const std::string& reason = "") {
   Notes notes;
   if (!model.planned_devices.contains(backend->identity())) {
     notes.push_back(format("the engine was built for {}, and has been planned again for {}{}{}",
@@ -157,33 +190,37 @@ Engine load_on(PortableModel model, std::shared_ptr<Backend> backend, const std:
   } else if (!reason.empty()) {
     notes.push_back(format("the engine runs on {}: {}", backend->description(), reason));
   }
-  return make_engine(std::move(model), std::move(backend), {}, std::move(notes));
+  if (!backend->is_host()) {
+    // These stay on the host as well, so reading them now saves reading them twice.
+    for (const StoredWeight& stored : model.weights) stored.weight->detach();
+  }
+  auto compiled = std::make_shared<CompiledModel>(std::move(model), std::move(backend), CompileOptions());
+  return make_engine(std::move(compiled), std::move(notes), options.log_report);
 }
 
-Engine load_from(EngineBytes bytes, const LoadOptions& options) {
+Engine load_from(const std::shared_ptr<const EngineBytes>& file, const LoadOptions& options) {
   const Device device = parse_device(options.device.empty() ? "auto" : options.device);
-  const auto file = std::make_shared<const EngineBytes>(std::move(bytes));
-  PortableModel model = read_engine(file);
+  PortableModel model = read_model(file, options);
   if (device.kind != Device::Kind::automatic) {
     auto backend = device.kind == Device::Kind::cpu ? cpu_backend(options.threads) : make_cuda_backend(device.index);
     model.device_kind = device_kind(*backend);
-    return load_on(std::move(model), std::move(backend), "");
+    return load_on(std::move(model), std::move(backend), options);
   }
   const bool built_for_gpu = model.device_kind == "cuda";
-  if (!built_for_gpu && options.device.empty()) return load_on(std::move(model), cpu_backend(options.threads), "");
+  if (!built_for_gpu && options.device.empty()) return load_on(std::move(model), cpu_backend(options.threads), options);
 
   std::string problem = cuda_device_problem(0);
   if (problem.empty()) {
     // Whether the stored code serves this GPU, so that no compiler is needed, shows only in planning.
     try {
-      return load_on(std::move(model), make_cuda_backend(0), "");
+      return load_on(std::move(model), make_cuda_backend(0), options);
     } catch (const Error& error) {
       problem = cuda_compiler_problem();
       if (problem.empty() || error.kind() == ErrorKind::invalid) throw;
     }
-    model = read_engine(file);
+    model = read_model(file, options);
   }
-  return load_on(std::move(model), cpu_backend(options.threads), built_for_gpu ? problem : "");
+  return load_on(std::move(model), cpu_backend(options.threads), options, built_for_gpu ? problem : "");
 }
 
 std::string_view as_text(std::span<const std::byte> bytes) {
@@ -201,16 +238,17 @@ Engine build(std::span<const std::byte> model, const BuildOptions& options) {
 }
 
 Engine load(const std::filesystem::path& engine, const LoadOptions& options) {
-  const auto file = std::make_shared<const FileReader>(engine);
-  const auto read = [file](uint64_t offset, void* to, size_t count) { file->read(offset, to, count); };
-  return load_from({format("\"{}\"", engine), file->size(), read}, options);
+  return load_from(open_engine_bytes(engine), options);
 }
 
 Engine load(std::span<const std::byte> engine, const LoadOptions& options) {
-  const auto read = [engine](uint64_t offset, void* to, size_t count) {
-    std::memcpy(to, engine.data() + offset, count);
-  };
-  return load_from({"the data", engine.size(), read}, options);
+  return load_from(open_engine_bytes(engine), options);
+}
+
+std::vector<WeightInfo> list_weights(const std::filesystem::path& path) {
+  const auto file = open_engine_bytes(path);
+  if (first_bytes(*file).starts_with(engine_magic)) return weight_infos(read_engine(file).weights);
+  return weight_infos(collect_weights(*open_onnx(path), {}));
 }
 
 }  // namespace camshaft

@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "formats/onnx/onnx.h"
 
 namespace camshaft {
 namespace {
@@ -35,13 +34,23 @@ CompiledModel::CompiledModel(PortableModel model, std::shared_ptr<Backend> backe
       precision_(backend_->supports(model_.precision) ? model_.precision : Precision::fp32),
       weights_(make_weight_cache(backend_)) {
   backend_->import_code(model_.code);
+  backend_->import_code(options.cache.code);
+  plan_variants(options);
+  model_.code.merge(backend_->export_code());
+  model_.planned_devices.insert(backend_->identity());
+}
+
+CompiledModel::CompiledModel(PortableModel model, const CompiledModel& old)
+    : model_(std::move(model)), backend_(old.backend_), precision_(old.precision_), weights_(old.weights_) {
+  plan_variants({});
+}
+
+void CompiledModel::plan_variants(const CompileOptions& options) {
   auto tunings = tuning_sizes(model_);
   for (size_t i = 0; i < model_.variants.size(); ++i) {
     variants_.push_back(plan(model_.variants[i], std::move(tunings[i]), options));
     for (const auto& [step, tactic] : variants_.back()->plan->choices) model_.choices[step] = tactic;
   }
-  model_.code.merge(backend_->export_code());
-  model_.planned_devices.insert(backend_->identity());
   for (const StoredWeight& stored : model_.weights) stored.weight->detach();
 }
 
@@ -60,8 +69,12 @@ std::shared_ptr<const PlannedVariant> CompiledModel::variant_for(const Samples& 
 
   const std::lock_guard planning(planning_mutex_);
   if (auto found = find_later_variant(samples, sizes)) return found;  // Another thread has just made it.
-  std::optional<Variant> variant = make_variant(source(), samples);
-  if (!variant) unsupported("a rank or an axis in the model depends on data that it computes");
+  if (source() == nullptr) {
+    invalid("the inputs do not suit the engine, which takes {}",
+            variants_.empty() ? "none" : join(variants_[0]->variant.graph->inputs()));
+  }
+  std::optional<Variant> variant = make_variant(*source(), samples);
+  if (!variant) unsupported("a rank or an axis in the model depends on values that are not known before it runs");
   guards_hold(*variant, model_.inputs, samples, sizes);
   auto planned = plan(std::move(*variant), {sizes}, {});
 
@@ -73,10 +86,12 @@ std::shared_ptr<const PlannedVariant> CompiledModel::variant_for(const Samples& 
 std::shared_ptr<const PlannedVariant> CompiledModel::plan(Variant variant, std::vector<SizeValues> tuning_sizes,
                                                           const CompileOptions& options) {
   const char* forced = std::getenv("CAMSHAFT_FORCE_TACTIC");
+  Choices known = model_.choices;
+  known.insert(options.cache.choices.begin(), options.cache.choices.end());
   auto plan = make_plan(*variant.graph, backend_, *weights_,
                         {.precision = precision_,
                          .tuning_sizes = std::move(tuning_sizes),
-                         .known_choices = model_.choices,
+                         .known_choices = std::move(known),
                          .time_tactics = options.time_tactics,
                          .forced_tactic = forced != nullptr ? forced : "",
                          .progress = options.progress});
@@ -92,18 +107,14 @@ std::shared_ptr<const PlannedVariant> CompiledModel::find_later_variant(const Sa
   return nullptr;
 }
 
-const ModelSource& CompiledModel::source() {
-  if (source_) return *source_;
-  require(model_.source.has_value(), "the inputs do not suit the engine, which takes {}",
-          variants_.empty() ? "none" : join(variants_[0]->variant.graph->inputs()));
-  if (model_.source->format != "onnx") unsupported("this release cannot import a {} model", model_.source->format);
-  std::vector<std::shared_ptr<Weight>> weights;
-  for (size_t i = 0; i < model_.source->weight_count; ++i) weights.push_back(model_.weights[i].weight);
-  auto source = restore_onnx(model_.source->bytes, std::move(weights));
-  require(source->inputs().size() == model_.inputs.size() && source->outputs().size() == model_.outputs.size(),
-          "the engine's source model has other inputs or outputs than the engine");
-  source_ = std::move(source);
-  return *source_;
+std::vector<Origin> CompiledModel::source_nodes() {
+  const std::lock_guard planning(planning_mutex_);
+  return source() != nullptr ? source()->nodes() : std::vector<Origin>();
+}
+
+const ModelSource* CompiledModel::source() {
+  if (!source_) source_ = restore_source(model_);
+  return source_.get();
 }
 
 }  // namespace camshaft

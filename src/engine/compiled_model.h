@@ -6,6 +6,7 @@
 
 #include "engine/inputs.h"
 #include "engine/portable_model.h"
+#include "engine/timing_cache.h"
 
 namespace camshaft {
 
@@ -16,6 +17,7 @@ struct PlannedVariant {
 
 struct CompileOptions {
   bool time_tactics = false;
+  TimingCache cache;  ///< Consulted after the model's own, which gains only what its plans use.
   std::function<void(std::string_view stage, double done)> progress;
 };
 
@@ -24,6 +26,8 @@ class CompiledModel {
  public:
   /// Plans every variant, adds what that settled to the model's cache, and detaches the weights from their files.
   CompiledModel(PortableModel model, std::shared_ptr<Backend> backend, const CompileOptions& options);
+  /// Plans `model`, which is that of `old` with new weights, as `old` was planned. They share the other weights.
+  CompiledModel(PortableModel model, const CompiledModel& old);
 
   const PortableModel& model() const { return model_; }
   const std::shared_ptr<Backend>& backend() const { return backend_; }
@@ -34,12 +38,15 @@ class CompiledModel {
 
   /// The first variant whose guards hold, or else a new one. `sizes` is as for `guards_hold`.
   std::shared_ptr<const PlannedVariant> variant_for(const Samples& samples, SizeValues& sizes);
+  /// Every node of the source model; none if there is no source.
+  std::vector<Origin> source_nodes();
 
  private:
+  void plan_variants(const CompileOptions& options);
   std::shared_ptr<const PlannedVariant> plan(Variant variant, std::vector<SizeValues> tuning_sizes,
                                              const CompileOptions& options);
   std::shared_ptr<const PlannedVariant> find_later_variant(const Samples& samples, SizeValues& sizes) const;
-  const ModelSource& source();
+  const ModelSource* source();
 
   PortableModel model_;
   std::shared_ptr<Backend> backend_;

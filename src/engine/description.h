@@ -6,7 +6,7 @@
 namespace camshaft {
 
 /// The same model gives the same bytes.
-std::string encode_description(const PortableModel& model);
+std::string encode_description(const PortableModel& model, const SaveOptions& options);
 
 /// Gives the source of each weight's values, in order, from the type and shape in which they are stored.
 using WeightSources = std::function<Weight::Source(const std::string& name, DType stored, const Shape& shape)>;

@@ -260,6 +260,7 @@ const stored::Description& verified(const std::string& bytes) {
 PortableModel decode_description(const std::string& bytes, const WeightSources& sources) {
   const stored::Description& record = verified(bytes);
   PortableModel model{.metadata = read(record.metadata()),
+                      .is_stripped = record.is_stripped(),
                       .precision = read<Precision>(record.precision()),
                       .device_kind = record.device_kind()->str(),
                       .choices = read(record.choices()),

@@ -21,7 +21,7 @@ struct FormOrder {
 /// the bytes, would differ between compilers.
 class Writer {
  public:
-  std::string finish(const PortableModel& model) {
+  std::string finish(const PortableModel& model, const SaveOptions& options) {
     for (const StoredWeight& stored : model.weights) weights_.emplace(stored.weight.get(), weights_.size());
     const auto inputs = list(model.inputs);
     const auto outputs = list(model.outputs);
@@ -37,7 +37,7 @@ class Writer {
     const auto choices = list(model.choices);
     const auto code = list(model.code);
     out_.Finish(stored::CreateDescription(out_, inputs, outputs, metadata, weights, sizes, variants, source, precision,
-                                          tunings, device_kind, devices, choices, code));
+                                          tunings, device_kind, devices, choices, code, options.strip_weights));
     return {reinterpret_cast<const char*>(out_.GetBufferPointer()), out_.GetSize()};
   }
 
@@ -251,6 +251,8 @@ class Writer {
 
 }  // namespace
 
-std::string encode_description(const PortableModel& model) { return Writer().finish(model); }
+std::string encode_description(const PortableModel& model, const SaveOptions& options) {
+  return Writer().finish(model, options);
+}
 
 }  // namespace camshaft

@@ -4,6 +4,8 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "engine/engine_file.h"
+#include "engine/inspect.h"
+#include "engine/refit.h"
 #include "engine/runner.h"
 
 namespace camshaft {
@@ -58,6 +60,15 @@ std::vector<std::string> fallbacks(const std::vector<std::shared_ptr<const Plann
 
 }  // namespace
 
+std::vector<WeightInfo> weight_infos(const std::vector<StoredWeight>& weights) {
+  std::vector<WeightInfo> infos;
+  for (const StoredWeight& stored : weights) {
+    const std::shared_ptr<Weight>& weight = stored.weight;
+    infos.push_back({weight->name(), weight->dtype(), weight->shape(), [weight] { return weight->read().clone(); }});
+  }
+  return infos;
+}
+
 // ---- Engine ----
 
 Engine::State::State(std::shared_ptr<CompiledModel> compiled, std::vector<std::string> notes)
@@ -70,6 +81,21 @@ Engine::State::State(std::shared_ptr<CompiledModel> compiled, std::vector<std::s
 }
 
 Engine::State::~State() = default;
+
+std::shared_ptr<CompiledModel> Engine::State::compiled() const {
+  const std::lock_guard lock(mutex_);
+  return compiled_;
+}
+
+void Engine::State::refit(const WeightSource& weights) {
+  const std::lock_guard refitting(refit_mutex_);
+  const auto old = compiled();
+  auto fresh = std::make_shared<CompiledModel>(with_weights(old->model(), weights), *old);
+  std::vector<std::unique_ptr<Runner>> stale;  // They hold the old weights, and are destroyed outside the lock.
+  const std::lock_guard lock(mutex_);
+  compiled_ = std::move(fresh);
+  stale.swap(idle_runners_);
+}
 
 std::unique_ptr<Runner> Engine::State::borrow_runner() {
   std::unique_lock lock(mutex_);
@@ -110,6 +136,24 @@ EngineSummary Engine::summary() const {
   return summary;
 }
 
+Inspection Engine::inspect(const Shapes& shapes) const {
+  const auto compiled = state_->compiled();
+  SizeValues sizes;
+  const auto variants = shapes.empty()
+                            ? compiled->variants()
+                            : std::vector{compiled->variant_for(samples_for(compiled->model().inputs, shapes), sizes)};
+  if (variants.empty()) return {};
+  enforce_checks(*variants[0]->variant.graph, sizes);
+  return inspect_plan(*compiled, *variants[0]->plan, sizes);
+}
+
+std::string Engine::report(ReportFormat format, const Shapes& shapes) const {
+  return format_report(*this, inspect(shapes), format);
+}
+
+std::vector<WeightInfo> Engine::weights() const { return weight_infos(state_->compiled()->model().weights); }
+void Engine::refit(const WeightSource& weights) { state_->refit(weights); }
+
 std::vector<Tensor> Engine::run(const std::map<std::string, Tensor>& inputs) const {
   std::unique_ptr<Runner> runner = state_->borrow_runner();
   std::vector<Tensor> outputs;
@@ -131,18 +175,20 @@ std::vector<Tensor> Engine::run(const std::map<std::string, Tensor>& inputs) con
   return outputs;
 }
 
-void Engine::save(const std::filesystem::path& path) const {
+void Engine::save(const std::filesystem::path& path, const SaveOptions& options) const {
   AtomicFileWriter file(path);
-  write_engine(state_->compiled()->model(), [&](const void* data, size_t bytes) { file.write(data, bytes); });
+  write_container(engine_magic, state_->compiled()->model(), options,
+                  [&](const void* data, size_t bytes) { file.write(data, bytes); });
   file.commit();
 }
 
-std::vector<std::byte> Engine::serialize() const {
+std::vector<std::byte> Engine::serialize(const SaveOptions& options) const {
   const auto compiled = state_->compiled();
   std::vector<std::byte> all;
   size_t weight_bytes = 0;
   for (const StoredWeight& stored : compiled->model().weights) weight_bytes += stored.bytes() + sizeof(uint64_t);
-  write_engine(compiled->model(), [&](const void* data, size_t bytes) {
+  if (options.strip_weights) weight_bytes = 0;
+  write_container(engine_magic, compiled->model(), options, [&](const void* data, size_t bytes) {
     // Only what precedes the weights can outgrow the room, so they are never moved.
     if (all.size() + bytes > all.capacity()) all.reserve(all.size() + bytes + weight_bytes);
     all.insert(all.end(), static_cast<const std::byte*>(data), static_cast<const std::byte*>(data) + bytes);
@@ -186,6 +232,7 @@ void Context::run() {
 void Context::enqueue() { state_->runner.enqueue(); }
 void Context::wait() { state_->runner.wait(); }
 double Context::time_run() { return state_->runner.time_run(); }
+Inspection Context::profile() { return state_->runner.profile(); }
 
 std::optional<Shape> Context::output_shape(std::string_view name) {
   return state_->runner.output_shape(state_->runner.output_index(name));

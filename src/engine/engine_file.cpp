@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -16,7 +17,7 @@ static_assert(std::endian::native == std::endian::little, "engine files are litt
 constexpr uint64_t format_version = 1;
 
 struct Header {
-  char magic[8] = {'C', 'A', 'M', 'S', 'H', 'A', 'F', 'T'};
+  char magic[8] = {};
   uint64_t version = format_version;
   uint64_t description_bytes = 0;
   uint64_t description_checksum = 0;
@@ -30,17 +31,6 @@ void require_bytes(const EngineBytes& file, uint64_t offset, uint64_t count) {
 }
 
 Header read_header(const EngineBytes& file) {
-  std::string start(std::min<uint64_t>(file.size, file_signature_bytes), '\0');
-  require(!start.empty(), "{} is empty", file.subject);
-  file.read(0, start.data(), start.size());
-  if (const FileKind kind = identify_file(start); kind != FileKind::camshaft_engine) {
-    // ONNX has no signature, but its writers begin with field 1, the IR version, and go on with another small field.
-    const bool is_onnx =
-        kind == FileKind::unknown && start.size() > 2 && start[0] == 0x08 && start[1] > 0 && start[1] < 32;
-    require(!is_onnx, "{} looks like an ONNX model, not a Camshaft engine: build an engine from it first",
-            file.subject);
-    refuse_file(file.subject, kind, "a Camshaft engine");
-  }
   Header header;
   require_bytes(file, 0, sizeof header);
   file.read(0, &header, sizeof header);
@@ -62,12 +52,15 @@ std::string read_description(const EngineBytes& file, const Header& header) {
 
 }  // namespace
 
-void write_engine(const PortableModel& model, const std::function<void(const void* data, size_t bytes)>& write) {
-  const std::string description = encode_description(model);
-  const Header header{.description_bytes = description.size(),
-                      .description_checksum = checksum(description.data(), description.size(), format_version)};
+void write_container(std::string_view magic, const PortableModel& model, const SaveOptions& options,
+                     const std::function<void(const void* data, size_t bytes)>& write) {
+  const std::string description = encode_description(model, options);
+  Header header{.description_bytes = description.size(),
+                .description_checksum = checksum(description.data(), description.size(), format_version)};
+  magic.copy(header.magic, sizeof header.magic);
   write(&header, sizeof header);
   write(description.data(), description.size());
+  if (options.strip_weights) return;
   uint64_t offset = sizeof header + description.size();
   for (const StoredWeight& stored : model.weights) {
     const Tensor values = stored.weight->read_stored().cast(stored.dtype);
@@ -78,7 +71,31 @@ void write_engine(const PortableModel& model, const std::function<void(const voi
   }
 }
 
-PortableModel read_engine(const std::shared_ptr<const EngineBytes>& file) {
+std::shared_ptr<const EngineBytes> open_engine_bytes(const std::filesystem::path& path, bool may_be_empty) {
+  const auto file = std::make_shared<const FileReader>(path, may_be_empty);
+  const auto read = [file](uint64_t offset, void* to, size_t count) { file->read(offset, to, count); };
+  return std::make_shared<const EngineBytes>(EngineBytes{format("\"{}\"", path), file->size(), read});
+}
+
+std::shared_ptr<const EngineBytes> open_engine_bytes(std::span<const std::byte> bytes) {
+  require(!bytes.empty(), "the data is empty");
+  const auto read = [bytes](uint64_t offset, void* to, size_t count) { std::memcpy(to, bytes.data() + offset, count); };
+  return std::make_shared<const EngineBytes>(EngineBytes{"the data", bytes.size(), read});
+}
+
+std::string first_bytes(const EngineBytes& file) {
+  std::string start(std::min<uint64_t>(file.size, file_signature_bytes), '\0');
+  file.read(0, start.data(), start.size());
+  return start;
+}
+
+bool looks_like_onnx(std::string_view first_bytes) {
+  // Field 1 with a small number, and then the tag of a later field.
+  return first_bytes.size() > 2 && first_bytes[0] == 0x08 && first_bytes[1] > 0 && first_bytes[1] < 32 &&
+         first_bytes[2] > 0x08 && identify_file(first_bytes) == FileKind::unknown;
+}
+
+PortableModel read_container(const std::shared_ptr<const EngineBytes>& file) {
   const Header header = read_header(*file);
   const std::string description = read_description(*file, header);
 
@@ -87,6 +104,7 @@ PortableModel read_engine(const std::shared_ptr<const EngineBytes>& file) {
     const uint64_t offset = end, bytes = static_cast<uint64_t>(element_count(shape)) * size_of(dtype);
     end = std::min(end + bytes + sizeof(uint64_t), file->size + 1);  // held there, so that it cannot overflow
     return [=, seed = weight_seed(header, offset)] {
+      require(offset < file->size, "{} was saved without its weights", file->subject);
       Tensor values = Tensor::uninitialized(dtype, shape);
       uint64_t sum = 0;
       file->read(offset, values.data(), bytes);
@@ -106,9 +124,19 @@ PortableModel read_engine(const std::shared_ptr<const EngineBytes>& file) {
       unsupported("{} may need a newer release of Camshaft: {}", file->subject, error.what());
     invalid("{} is not a valid engine: {}", file->subject, error.what());
   }
+  if (model.is_stripped) end = sizeof header + description.size();
   require_bytes(*file, 0, end);
   require(end == file->size, "{} is damaged: {} bytes follow the engine's end", file->subject, file->size - end);
   return model;
+}
+
+PortableModel read_engine(const std::shared_ptr<const EngineBytes>& file) {
+  const std::string start = first_bytes(*file);
+  require(!looks_like_onnx(start), "{} looks like an ONNX model, not a Camshaft engine: build an engine from it first",
+          file->subject);
+  require(!start.starts_with(timing_cache_magic), "{} is a timing cache, not a Camshaft engine", file->subject);
+  if (!start.starts_with(engine_magic)) refuse_file(file->subject, identify_file(start), "a Camshaft engine");
+  return read_container(file);
 }
 
 }  // namespace camshaft

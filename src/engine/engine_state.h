@@ -17,7 +17,9 @@ class Engine::State {
   const std::vector<TensorInfo>& outputs() const { return outputs_; }
   const std::map<std::string, std::string>& metadata() const { return metadata_; }
   const std::vector<std::string>& notes() const { return notes_; }
-  std::shared_ptr<CompiledModel> compiled() const { return compiled_; }
+  /// Refitting replaces it.
+  std::shared_ptr<CompiledModel> compiled() const;
+  void refit(const WeightSource& weights);
 
   /// A runner for `Engine::run`, with no inputs set.
   std::unique_ptr<Runner> borrow_runner();
@@ -27,11 +29,15 @@ class Engine::State {
   std::vector<TensorInfo> inputs_, outputs_;
   std::map<std::string, std::string> metadata_;
   std::vector<std::string> notes_;
-  std::shared_ptr<CompiledModel> compiled_;
 
-  std::mutex mutex_;
+  std::mutex refit_mutex_;
+  mutable std::mutex mutex_;  // for what follows
+  std::shared_ptr<CompiledModel> compiled_;
   std::vector<std::unique_ptr<Runner>> idle_runners_;
   uint64_t runners_made_ = 0;
 };
+
+/// The handles share the weights.
+std::vector<WeightInfo> weight_infos(const std::vector<StoredWeight>& weights);
 
 }  // namespace camshaft

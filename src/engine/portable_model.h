@@ -28,6 +28,7 @@ struct PortableModel {
   std::vector<Declaration> inputs, outputs;
   std::map<std::string, std::string> metadata;
   std::vector<StoredWeight> weights;
+  bool is_stripped = false;       ///< The weights cannot be read, and have to be replaced.
   std::vector<Variant> variants;  ///< Optimised. The first whose guards hold is the one to run.
   std::optional<StoredSource> source;
   Precision precision = Precision::fp32;  ///< As asked for, whether or not a given device has it.
@@ -39,5 +40,8 @@ struct PortableModel {
   Choices choices;
   CodeCache code;
 };
+
+/// Null if the model has no source. It shares the model's weights.
+std::unique_ptr<ModelSource> restore_source(const PortableModel& model);
 
 }  // namespace camshaft

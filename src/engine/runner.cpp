@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/inspect.h"
 
 namespace camshaft {
 namespace {
@@ -14,7 +15,8 @@ constexpr size_t max_executors = 8;
 }  // namespace
 
 Runner::Runner(const Engine::State& engine)
-    : compiled_(engine.compiled()),
+    : engine_(engine),
+      compiled_(engine.compiled()),
       inputs_(model().inputs.size()),
       outputs_(model().outputs.size()),
       samples_(inputs_.size()) {
@@ -98,6 +100,14 @@ void Runner::complete_inputs() {
   if (!missing.empty()) invalid("the inputs {} are missing", join(missing));
 }
 
+void Runner::follow_refit() {
+  std::shared_ptr<CompiledModel> current = engine_.compiled();
+  if (current == compiled_) return;
+  wait();
+  executors_.clear();
+  compiled_ = std::move(current);
+}
+
 Executor& Runner::executor_for(const std::shared_ptr<const PlannedVariant>& variant) {
   auto found = std::ranges::find(executors_, variant, &VariantExecutor::variant);
   if (found == executors_.end()) {
@@ -115,6 +125,7 @@ Executor& Runner::executor_for(const std::shared_ptr<const PlannedVariant>& vari
 Executor& Runner::prepare(Feed feed) {
   last_run_ = nullptr;
   complete_inputs();
+  follow_refit();
   // Done for every run, since the caller may have changed a guarded value in place.
   Executor& executor = executor_for(compiled_->variant_for(samples_, sizes_));
   Backend& backend = *compiled_->backend();
@@ -159,6 +170,17 @@ double Runner::time_run() {
   stream_->wait();
   last_run_ = &executor;
   return seconds;
+}
+
+Inspection Runner::profile() {
+  Executor& executor = prepare(Feed::resident);
+  const std::vector<double> seconds = executor.run_timed();
+  stream_->wait();
+  last_run_ = &executor;
+  Inspection inspection = inspect_plan(*compiled_, *executors_.front().variant->plan, executor.sizes());
+  auto next = seconds.begin();
+  for (StepInfo& step : inspection.steps) step.seconds = step.depth == 0 ? *next++ : 0;
+  return inspection;
 }
 
 std::optional<Shape> Runner::output_shape(size_t index) {

@@ -27,6 +27,7 @@ class Runner {
   void enqueue();
   void wait();
   double time_run();
+  Inspection profile();
 
   std::optional<Shape> output_shape(size_t index);
   Tensor output(size_t index);
@@ -52,10 +53,12 @@ class Runner {
   Memory memory_for(Location location, const Declaration& declared) const;
   Tensor read_input(size_t index);
   void complete_inputs();
+  void follow_refit();
   Executor& executor_for(const std::shared_ptr<const PlannedVariant>& variant);
   /// The executor for the present inputs, with them and the outputs bound. It gives up the last run's outputs.
   Executor& prepare(Feed feed);
 
+  const Engine::State& engine_;
   std::shared_ptr<CompiledModel> compiled_;
   std::unique_ptr<Stream> stream_;
   std::vector<InputBinding> inputs_;

@@ -46,6 +46,8 @@ class ModelSource {
   virtual const std::vector<Declaration>& inputs() const = 0;
   virtual const std::vector<Declaration>& outputs() const = 0;
   virtual std::map<std::string, std::string> metadata() const = 0;
+  /// Every node, as the origins of a graph's nodes name it.
+  virtual std::vector<Origin> nodes() const = 0;
   /// Every parameter, under a unique name, whether or not a given variant uses it. Variants share these objects.
   virtual const std::vector<std::shared_ptr<Weight>>& weights() const = 0;
 

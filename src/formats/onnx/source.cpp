@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "formats/onnx/importer.h"
 #include "formats/onnx/onnx.h"
+#include "formats/onnx/operator.h"
 #include "formats/onnx/parameters.h"
 #include "graph/weight.h"
 
@@ -36,6 +37,21 @@ Declaration declare(const ValueInfoProto& value) {
   return declaration;
 }
 
+void collect_nodes(const LinkedGraph& graph, std::set<const LinkedGraph*>& seen, std::vector<Origin>& nodes) {
+  if (!seen.insert(&graph).second) return;
+  for (const NodeProto& node : graph.proto->nodes) {
+    // Linking has turned these into stored values.
+    if (node.kind != "Constant" || node.outputs.empty()) continue;
+    nodes.push_back({std::string(node.name.empty() ? node.outputs[0] : node.name), "Constant"});
+  }
+  for (const LinkedNode& node : graph.nodes) {
+    nodes.push_back({node.name, std::string(node.op->name)});
+    for (const LinkedAttribute& attribute : node.attributes) {
+      if (attribute.graph) collect_nodes(*attribute.graph, seen, nodes);
+    }
+  }
+}
+
 class OnnxSource final : public ModelSource {
  public:
   OnnxSource(std::string bytes, Weights weights)
@@ -59,6 +75,13 @@ class OnnxSource final : public ModelSource {
   const Weights& weights() const override { return weights_; }
   std::string_view format_name() const override { return "onnx"; }
   std::string serialize() const override { return bytes_; }
+
+  std::vector<Origin> nodes() const override {
+    std::set<const LinkedGraph*> seen;
+    std::vector<Origin> all;
+    collect_nodes(model_.graph, seen, all);
+    return all;
+  }
 
   std::optional<Variant> import(const std::vector<InputSample>& samples) const override {
     // Declared names prove nothing, so a model that fails with them taken at their word gets a second try.
