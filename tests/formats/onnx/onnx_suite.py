@@ -127,17 +127,36 @@ def assert_matches(actual, expected, rtol, atol):
             np.testing.assert_array_equal(actual, expected)
 
 
-def run_case(folder, device, reload):
+def make_symbolic(graph):
+    for value in graph.input:
+        for size in value.type.tensor_type.shape.dim:
+            size.Clear()
+
+
+def make_constant(graph, inputs):
+    """Turns all tensors but the first into initializers, as real models have them. Returns the remaining inputs."""
+    stored = {tensor.name for tensor in graph.initializer}
+    pairs = list(zip([value for value in graph.input if value.name not in stored], inputs, strict=True))
+    fixed = {value.name: array for value, array in pairs[1:] if value.type.HasField("tensor_type")}
+    graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in fixed.items())
+    return {value.name: array for value, array in pairs if value.name not in fixed}
+
+
+def run_case(folder, device, form):
     import camshaft.backend
 
     settings = folder / "data.json"
     tolerances = {"rtol": 1e-3, "atol": 1e-7} | (json.loads(settings.read_text()) if settings.exists() else {})
     model = onnx.load(folder / "model.onnx")
+    data_sets = list(read_data_sets(folder, model.graph))
+    if "symbolic" in form:
+        make_symbolic(model.graph)
+    if "constant" in form:
+        data_sets = [(make_constant(model.graph, data_sets[0][0]), data_sets[0][1])]
     try:
         prepared = camshaft.backend.prepare(model, device, threads=1)
-        if reload:
-            prepared.engine = camshaft.load(prepared.engine.serialize(), threads=1)
-        for inputs, expected in read_data_sets(folder, model.graph):
+        prepared.engine = camshaft.load(prepared.engine.serialize(), threads=1)
+        for inputs, expected in data_sets:
             assert_matches(prepared.run(inputs), expected, tolerances["rtol"], tolerances["atol"])
     except camshaft.Error as error:
         return Result(folder.name, "crashed" if error.kind == "internal" else "refused", str(error))
@@ -149,21 +168,21 @@ def run_case(folder, device, reload):
 # ---- Running all ----
 
 
-def serve(connection, device, reload):
+def serve(connection, device, form):
     while folder := connection.recv():
         signal.alarm(CASE_SECONDS)
-        connection.send(run_case(folder, device, reload))
+        connection.send(run_case(folder, device, form))
         signal.alarm(0)
 
 
-def run_cases(folders, device, jobs, reload=True):
+def run_cases(folders, device, jobs, form=()):
     """A result for each case. One that kills its process costs only itself."""
     context = multiprocessing.get_context("spawn")
     pending, running, results = list(reversed(folders)), {}, []
 
     def start_worker():
         ours, theirs = context.Pipe()
-        process = context.Process(target=serve, args=(theirs, device, reload), daemon=True)
+        process = context.Process(target=serve, args=(theirs, device, form), daemon=True)
         process.start()
         theirs.close()
         return ours, process
@@ -221,7 +240,13 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / f"camshaft-onnx-{os.getuid()}")
-    parser.add_argument("--no-reload", action="store_true", help="run each engine as built, without saving it first")
+    parser.add_argument(
+        "--form",
+        action="append",
+        default=[],
+        choices=["symbolic", "constant"],
+        help="first make the inputs' sizes unknown, or all inputs but the first initializers",
+    )
     parser.add_argument("--fallbacks", action="store_true", help="list the steps that fell back")
     parser.add_argument("--write-node-cases", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -230,7 +255,7 @@ def main():
 
     folders = find_cases(options.onnx, options.cache)
     folders = [folder for folder in folders if any(fnmatch(folder.name, f"*{p}*") for p in options.patterns or [""])]
-    results = run_cases(folders, options.device, options.jobs, not options.no_reload)
+    results = run_cases(folders, options.device, options.jobs, options.form)
     release = options.onnx or onnx.__version__
     unexpected = surprises(results, release)
     listed = [f"fell back {each.name}: {'; '.join(each.fallbacks)}" for each in results if each.fallbacks]
