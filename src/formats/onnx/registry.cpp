@@ -7,30 +7,44 @@
 namespace camshaft::onnx {
 
 OnnxOps attention_operators();
+OnnxOps classical_operators();
 OnnxOps container_operators();
 OnnxOps control_operators();
+OnnxOps detection_operators();
 OnnxOps einsum_operators();
 OnnxOps indexing_operators();
 OnnxOps math_operators();
+OnnxOps microsoft_operators();
 OnnxOps normalization_operators();
+OnnxOps quantization_operators();
 OnnxOps random_operators();
+OnnxOps recurrent_operators();
 OnnxOps reduction_operators();
+OnnxOps resampling_operators();
 OnnxOps shape_operators();
+OnnxOps signal_operators();
 OnnxOps window_operators();
 
 namespace {
 
 constexpr OnnxOps (*families[])() = {
     attention_operators,      //
+    classical_operators,      //
     container_operators,      //
     control_operators,        //
+    detection_operators,      //
     einsum_operators,         //
     indexing_operators,       //
     math_operators,           //
+    microsoft_operators,      //
     normalization_operators,  //
+    quantization_operators,   //
     random_operators,         //
+    recurrent_operators,      //
     reduction_operators,      //
+    resampling_operators,     //
     shape_operators,          //
+    signal_operators,         //
     window_operators,         //
 };
 

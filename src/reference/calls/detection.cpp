@@ -25,50 +25,78 @@ float intersection_over_union(const Box& a, const Box& b) {
   return height > 0 && width > 0 ? height * width / (a.area() + b.area() - height * width) : 0;
 }
 
-struct Suppression {
-  int64_t limit;
-  float max_overlap;
-  double min_score;  ///< exclusive; NaN lets every score in
+/// Both kinds of suppression take (corners, scores, the most boxes to keep, the greatest overlap to allow, the score
+/// to exceed or NaN). A score that is NaN is never kept.
+class Suppression {
+ public:
+  explicit Suppression(const Tensors& inputs)
+      : limit(integer_argument(inputs, 2)),
+        max_overlap_(static_cast<float>(number_argument(inputs, 3))),
+        min_score_(static_cast<float>(number_argument(inputs, 4))) {}
 
-  /// The indices of the boxes that remain, best first.
-  Ints select(const float* boxes, const float* scores, int64_t count) const {
+  /// The indices of the scores that remain, best first. Each run of `scores_per_box` scores shares a box, and scores
+  /// compete if their indices are equal modulo `classes`.
+  Ints select(const float* corners, std::span<const float> scores, int64_t scores_per_box, int64_t classes) const {
     std::vector<std::pair<float, int64_t>> candidates;
-    for (int64_t i = 0; i < count; ++i) {
-      if (!std::isnan(scores[i]) && (std::isnan(min_score) || scores[i] > min_score))
+    for (size_t i = 0; i < scores.size(); ++i) {
+      if (std::isnan(min_score_) ? !std::isnan(scores[i]) : scores[i] > min_score_)
         candidates.emplace_back(-scores[i], i);
     }
     std::sort(candidates.begin(), candidates.end());
     Ints indices;
-    std::vector<Box> kept;
+    std::vector<std::vector<Box>> kept(candidates.empty() ? 0 : classes);
     for (const auto& [score, index] : candidates) {
-      if (std::ssize(kept) >= limit) break;
-      const Box box(boxes + index * 4);
-      const auto hides = [&](const Box& better) { return intersection_over_union(box, better) > max_overlap; };
-      if (std::any_of(kept.begin(), kept.end(), hides)) continue;
-      kept.push_back(box);
+      if (std::ssize(indices) >= limit) break;
+      const Box box(corners + index / scores_per_box * 4);
+      std::vector<Box>& rivals = kept[index % classes];
+      const auto hides = [&](const Box& better) { return intersection_over_union(box, better) > max_overlap_; };
+      if (std::any_of(rivals.begin(), rivals.end(), hides)) continue;
+      rivals.push_back(box);
       indices.push_back(index);
     }
     return indices;
   }
+
+  int64_t limit;
+
+ private:
+  float max_overlap_, min_score_;
 };
 
-/// (corners[batch, 1 or classes, boxes, 4], scores[batch, classes, boxes], limit for each class, greatest overlap,
-/// score to exceed) -> rows of (batch, class, box)
+/// (corners[batch, boxes, 4], scores[batch, classes, boxes], ...) -> rows of (batch, class, box), limited by class
 Tensors non_max_suppression(const Tensors& inputs) {
-  const Tensor boxes = argument(inputs, 0, 4).cast(DType::f32), scores = argument(inputs, 1, 3).cast(DType::f32);
-  const Suppression suppression{integer_argument(inputs, 2), static_cast<float>(number_argument(inputs, 3)),
-                                number_argument(inputs, 4)};
-  const int64_t batch = scores.shape()[0], classes = scores.shape()[1], count = scores.shape()[2];
-  const bool shared = boxes.shape()[1] == 1;
-  require(boxes.shape() == Shape{batch, shared ? 1 : classes, count, 4}, "boxes of shape {} do not suit scores of {}",
+  const Tensor boxes = argument(inputs, 0).cast(DType::f32), scores = argument(inputs, 1, 3).cast(DType::f32);
+  const Suppression suppression(inputs);
+  const int64_t classes = scores.shape()[1], count = scores.shape()[2];
+  require(boxes.shape() == Shape{scores.shape()[0], count, 4}, "boxes of shape {} do not suit scores of {}",
           boxes.shape(), scores.shape());
   Ints rows;
   for (int64_t i = 0; i * count < scores.count(); ++i) {
-    const float* corners = boxes.values<float>().data() + (shared ? i / classes : i) * count * 4;
-    for (const int64_t box : suppression.select(corners, scores.values<float>().data() + i * count, count))
+    const float* corners = boxes.values<float>().data() + i / classes * count * 4;
+    for (const int64_t box : suppression.select(corners, scores.values<float>().subspan(i * count, count), 1, 1))
       rows.insert(rows.end(), {i / classes, i % classes, box});
   }
   return {Tensor::of({std::ssize(rows) / 3, 3}, rows)};
+}
+
+/// (corners[batch, boxes, 1 or classes, 4], scores[batch, boxes, classes], ..., whether all classes compete) ->
+/// [batch, limit] of `box * classes + class`, padded with -1
+Tensors select_detections(const Tensors& inputs) {
+  const Tensor boxes = argument(inputs, 0, 4).cast(DType::f32), scores = argument(inputs, 1, 3).cast(DType::f32);
+  const Suppression suppression(inputs);
+  const int64_t batch = scores.shape()[0], count = scores.shape()[1], classes = scores.shape()[2];
+  const int64_t variants = boxes.shape()[2] == 1 ? 1 : classes, groups = integer_argument(inputs, 5) != 0 ? 1 : classes;
+  require(boxes.shape() == Shape{batch, count, variants, 4}, "boxes of shape {} do not suit scores of {}",
+          boxes.shape(), scores.shape());
+  Tensor result = Tensor::uninitialized(DType::i64, {batch, suppression.limit});
+  std::ranges::fill(result.values<int64_t>(), -1);
+  for (int64_t i = 0; i * count * classes < scores.count(); ++i) {
+    const Ints indices = suppression.select(boxes.values<float>().data() + i * count * variants * 4,
+                                            scores.values<float>().subspan(i * count * classes, count * classes),
+                                            classes / variants, groups);
+    std::ranges::copy(indices, result.values<int64_t>().data() + i * suppression.limit);
+  }
+  return {result};
 }
 
 /// The inputs that both kinds of pooling begin with: (x[N, H, W, C], regions[R, 4] as (x1, y1, x2, y2) in pixels,
@@ -199,6 +227,7 @@ constexpr HostFunction functions[] = {
     {"max_roi_pool", max_roi_pool},
     {"non_max_suppression", non_max_suppression},
     {"roi_align", roi_align},
+    {"select_detections", select_detections},
 };
 
 }  // namespace

@@ -28,8 +28,26 @@ Ranges complement(Ranges ranges) {
 }
 
 Ranges only(char32_t character) { return {{character, character}}; }
+Ranges word_characters() { return {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}}; }
 bool is_digit(char32_t c) { return c >= '0' && c <= '9'; }
 int length_of(const Program& program) { return static_cast<int>(program.size()); }
+
+bool contains(const Ranges& ranges, char32_t c) {
+  return std::ranges::any_of(ranges, [&](auto range) { return c >= range.first && c <= range.second; });
+}
+
+/// Whether a thread goes on from such an instruction to the next without consuming a character.
+bool passes(Instruction::Code code, std::u32string_view text, size_t place) {
+  const auto is_word = [&](size_t at) { return at < text.size() && contains(word_characters(), text[at]); };
+  switch (code) {
+    case Instruction::fork: return true;
+    case Instruction::at_start: return place == 0;
+    case Instruction::at_end: return place == text.size();
+    case Instruction::at_boundary: return is_word(place - 1) != is_word(place);
+    case Instruction::off_boundary: return is_word(place - 1) == is_word(place);
+    default: return false;
+  }
+}
 
 void append(Program& program, const Program& more) {
   if (length_of(program) + length_of(more) > max_instructions) unsupported("the pattern is too large");
@@ -135,6 +153,8 @@ class Parser {
     if (accept(U"(")) return group(depth);
     if (accept(U"^") || accept(U"\\A")) return {{Instruction::at_start}};
     if (accept(U"$") || accept(U"\\z")) return {{Instruction::at_end}};
+    if (accept(U"\\b")) return {{Instruction::at_boundary}};
+    if (accept(U"\\B")) return {{Instruction::off_boundary}};
     ranges_.push_back(accept(U".") ? complement(only('\n')) : (accept(U"[") ? bracket() : character()));
     return {{Instruction::consume, 0, static_cast<int>(ranges_.size()) - 1}};
   }
@@ -173,14 +193,13 @@ class Parser {
     if (!accept(U"\\")) return only(next());
     const char32_t c = next();
     const Ranges digits = {{'0', '9'}}, spaces = {{'\t', '\n'}, {'\f', '\r'}, {' ', ' '}};
-    const Ranges word = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
     switch (c) {
       case 'd': return digits;
       case 'D': return complement(digits);
       case 's': return spaces;
       case 'S': return complement(spaces);
-      case 'w': return word;
-      case 'W': return complement(word);
+      case 'w': return word_characters();
+      case 'W': return complement(word_characters());
       case 'f': return only('\f');
       case 'n': return only('\n');
       case 'r': return only('\r');
@@ -214,12 +233,9 @@ bool Pattern::matches_all_of(std::u32string_view text) const {
       if (std::exchange(visited_at[at], place) == place || at == length_of(program_)) continue;
       const auto [code, distance, ranges] = program_[at];
       if (code == Instruction::fork || code == Instruction::jump) threads.push_back(at + distance);
-      if (code == Instruction::fork || (code == Instruction::at_start && place == 0) ||
-          (code == Instruction::at_end && place == text.size()))
-        threads.push_back(at + 1);
-      if (code != Instruction::consume || place == text.size()) continue;
-      const auto holds = [&](auto range) { return text[place] >= range.first && text[place] <= range.second; };
-      if (std::ranges::any_of(ranges_[ranges], holds)) advanced.push_back(at + 1);
+      if (passes(code, text, place)) threads.push_back(at + 1);
+      if (code == Instruction::consume && place < text.size() && contains(ranges_[ranges], text[place]))
+        advanced.push_back(at + 1);
     }
     threads = std::move(advanced);
   }

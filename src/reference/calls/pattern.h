@@ -9,7 +9,7 @@ namespace camshaft::reference {
 
 class Pattern {
  public:
-  /// Throws for syntax that is wrong or that it lacks: Unicode classes, flags, word boundaries.
+  /// Throws for syntax that is wrong or that it lacks: Unicode and named classes, flags, numeric escapes.
   explicit Pattern(std::u32string_view text);
   bool matches_all_of(std::u32string_view text) const;
 
@@ -17,7 +17,7 @@ class Pattern {
   using Ranges = std::vector<std::pair<char32_t, char32_t>>;
 
   struct Instruction {
-    enum Code : uint8_t { consume, fork, jump, at_start, at_end };
+    enum Code : uint8_t { consume, fork, jump, at_start, at_end, at_boundary, off_boundary };
     Code code;
     int distance = 0;  ///< To where a jump goes, or a fork as well as to the next instruction.
     int ranges = 0;    ///< Which characters to consume, as an index.

@@ -155,7 +155,7 @@ Value flex_attention(OnnxNode& node) {
 }
 
 Value rotary_embedding(OnnxNode& node) {
-  const Value x = widen(split_heads(node, node.input(0), "num_heads"));
+  const Value x = split_heads(node, node.input(0), "num_heads");
   const int64_t stated = node.attribute("rotary_embedding_dim", 0);
   const Dim rotated = stated == 0 ? x.dim(3) : stated, half = floor_div(rotated, 2);
   node.require_equal(half * 2, rotated, "the rotated size and that of its pairs");
@@ -163,17 +163,9 @@ Value rotary_embedding(OnnxNode& node) {
     const Value rows = node.has_input(3) ? gather(node.input(input), node.input(3), 0) : node.input(input);
     require_rank(rows, 3);
     node.require_equal(rows.dim(2), half, "the caches' width and half of the rotated size");
-    return unsqueeze(widen(rows), {2});
+    return rows;
   };
-  const Value cosine = table(1), sine = table(2);
-  const bool interleaved = node.attribute("interleaved", false);
-  const int step = interleaved ? 2 : 1;
-  const Value a = slice(x, 3, 0, half, step), b = slice(x, 3, interleaved ? 1 : half, half, step);
-  const Value real = cosine * a - sine * b, imaginary = sine * a + cosine * b;
-  Value y = interleaved ? concat({unsqueeze(real, {4}), unsqueeze(imaginary, {4})}, 4) : concat({real, imaginary}, 3);
-  y = reshape(y, joined(sizes_between(x, 0, 3), {rotated}));
-  if (rotated != x.dim(3)) y = concat({y, slice(x, 3, rotated, x.dim(3) - rotated)}, 3);
-  return merge_heads(cast(y, node.input(0).dtype()), node.input(0));
+  return merge_heads(rotate_pairs(x, table(1), table(2), node.attribute("interleaved", false)), node.input(0));
 }
 
 constexpr OnnxOp operators[] = {
@@ -183,6 +175,18 @@ constexpr OnnxOp operators[] = {
 };
 
 }  // namespace
+
+Value rotate_pairs(Value heads, Value cosines, Value sines, bool interleaved) {
+  const Value x = widen(heads), cosine = unsqueeze(widen(cosines), {2}), sine = unsqueeze(widen(sines), {2});
+  const Dim half = cosines.dim(2), rotated = half * 2;
+  const int step = interleaved ? 2 : 1;
+  const Value a = slice(x, 3, 0, half, step), b = slice(x, 3, interleaved ? 1 : half, half, step);
+  const Value real = cosine * a - sine * b, imaginary = sine * a + cosine * b;
+  Value y = interleaved ? concat({unsqueeze(real, {4}), unsqueeze(imaginary, {4})}, 4) : concat({real, imaginary}, 3);
+  y = reshape(y, joined(sizes_between(x, 0, 3), {rotated}));
+  if (rotated != x.dim(3)) y = concat({y, slice(x, 3, rotated, x.dim(3) - rotated)}, 3);
+  return cast(y, heads.dtype());
+}
 
 OnnxOps attention_operators() { return operators; }
 

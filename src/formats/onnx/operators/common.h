@@ -52,9 +52,14 @@ inline std::optional<Ints> integers_of(OnnxNode& node, std::string_view attribut
 /// x - log(sum(exp(x))) along `axis`.
 Value log_softmax(Value x, int axis);
 
+/// Turns pairs of the leading features of heads[batch, length, heads, size] by angles[batch or 1, length, pairs].
+Value rotate_pairs(Value heads, Value cosines, Value sines, bool interleaved);
+
 /// Reads `strides`, `dilations`, `pads` and `auto_pad`, for a window of `size` over spatial axes of `extents`.
 Window read_window(OnnxNode& node, const Dims& extents, const Dims& size);
 /// ONNX's Conv without its bias, by the node's attributes. The arguments are channels-first, the result channels-last.
 Value convolve_to_channels_last(OnnxNode& node, Value x, Value filters);
+/// ONNX's AveragePool by the node's attributes, of a value in the shape of its first input.
+Value average_windows(OnnxNode& node, Value input);
 
 }  // namespace camshaft::onnx

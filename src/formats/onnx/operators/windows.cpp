@@ -111,28 +111,7 @@ Pooling read_pooling(OnnxNode& node, Reduction reduction) {
   return pooling;
 }
 
-Value average_pool(OnnxNode& node) {
-  Value x = channels_last(node.input(0));
-  Pooling pooling = read_pooling(node, Reduction::mean);
-  Window& window = pooling.op.window;
-  const Dims none(window.before.size(), 0);
-  if (!node.attribute("count_include_pad", false) || (window.before == none && window.after == pooling.overhang)) {
-    return channels_first(pooling(x));
-  }
-  if (pooling.overhang == none && !is_half(x.dtype())) {
-    pooling.op.reduction = Reduction::sum;
-    return channels_first(pooling(x) * (1 / static_cast<double>(element_count(pooling.op.size))));
-  }
-  // The stated padding counts as elements, while the overhang does not.
-  Dims before(x.rank(), 0), after(x.rank(), 0);
-  for (size_t axis = 0; axis < none.size(); ++axis) {
-    before[axis + 1] = window.before[axis];
-    after[axis + 1] = window.after[axis] - pooling.overhang[axis];
-  }
-  window.before = none;
-  window.after = pooling.overhang;
-  return channels_first(pooling(pad(x, before, after)));
-}
+Value average_pool(OnnxNode& node) { return average_windows(node, node.input(0)); }
 
 /// Where in the flattened `x` each of its windows' maxima `y` first appears. Both are channels-first.
 Value indices_of_maxima(Value x, Value y, const Pool& pool, bool column_major) {
@@ -222,6 +201,29 @@ Value convolve_to_channels_last(OnnxNode& node, Value x, Value filters) {
   const Dims size = filter_size(node, x, filters);
   const Conv op{read_window(node, spatial_sizes(x), size), node.attribute("group", 1)};
   return apply(op, {channels_last(x), channels_last(filters)});
+}
+
+Value average_windows(OnnxNode& node, Value input) {
+  const Value x = channels_last(input);
+  Pooling pooling = read_pooling(node, Reduction::mean);
+  Window& window = pooling.op.window;
+  const Dims none(window.before.size(), 0);
+  if (!node.attribute("count_include_pad", false) || (window.before == none && window.after == pooling.overhang)) {
+    return channels_first(pooling(x));
+  }
+  if (pooling.overhang == none && !is_half(x.dtype())) {
+    pooling.op.reduction = Reduction::sum;
+    return channels_first(pooling(x) * (1 / static_cast<double>(element_count(pooling.op.size))));
+  }
+  // The stated padding counts as elements, while the overhang does not.
+  Dims before(x.rank(), 0), after(x.rank(), 0);
+  for (size_t axis = 0; axis < none.size(); ++axis) {
+    before[axis + 1] = window.before[axis];
+    after[axis + 1] = window.after[axis] - pooling.overhang[axis];
+  }
+  window.before = none;
+  window.after = pooling.overhang;
+  return channels_first(pooling(pad(x, before, after)));
 }
 
 OnnxOps window_operators() { return operators; }
