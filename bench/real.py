@@ -64,7 +64,7 @@ def check(name: str, model: RealModel, options: argparse.Namespace) -> bool:
     # Each engine is tuned for the first and the last shapes that the timed job gives it.
     seen: list[list[dict[str, tuple[int, ...]]]] = [[] for _ in paths]
 
-    def watch(index: int, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:  # type: ignore[type-arg]
+    def watch(index: int, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         seen[index][1:] = [{key: value.shape for key, value in inputs.items()}]
         return peers[index](inputs)
 
