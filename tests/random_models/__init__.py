@@ -1,0 +1,1 @@
+"""Seeded random ONNX models, checked against ONNX Runtime. See test_random_models.py."""
