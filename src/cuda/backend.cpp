@@ -1,12 +1,74 @@
 #include "cuda/backend.h"
 
 #include "base/error.h"
+#include "cuda/compiler.h"
+#include "cuda/stream.h"
+#include "cuda/tactics/tactics.h"
 
 namespace camshaft {
+namespace cuda {
+namespace {
 
-std::string cuda_device_problem(int) { return "this build has no GPU kernels"; }
-std::string cuda_compiler_problem() { return cuda_device_problem(0); }
-std::shared_ptr<Backend> make_cuda_backend(int index) { device_error("{}", cuda_device_problem(index)); }
-std::shared_ptr<Backend> make_cuda_compiler(std::string_view) { return make_cuda_backend(0); }
+class CudaBackend : public Backend {
+ public:
+  explicit CudaBackend(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+
+  std::string description() const override {
+    return device_->has_tensor_cores() ? device_->name() : device_->name() + ", general kernels only";
+  }
+  std::string identity() const override { return format("sm_{}", device_->architecture()); }
+  bool is_host() const override { return false; }
+  bool can_run() const override { return device_->context() != nullptr; }
+  bool overlaps_kernels() const override { return true; }
+
+  bool supports(Precision precision) const override {
+    return precision == Precision::fp32 || (precision != Precision::tf32 && device_->has_tensor_cores());
+  }
+
+  DType storage_type(DType dtype, Precision precision) const override {
+    if (dtype != DType::f32) return dtype;
+    return precision == Precision::fp16 ? DType::f16 : (precision == Precision::bf16 ? DType::bf16 : dtype);
+  }
+
+  std::vector<Tactic> tactics(const Step& step) override {
+    if (!can_compute(step)) return {};
+    for (const auto family : {map_tactics, indexing_tactics, row_tactics, window_tactics, attention_tactics}) {
+      if (Tactics found = family(*device_, step); !found.empty()) return found;
+    }
+    if (std::optional<Tactics> found = gemm_tactics(*device_, step)) return std::move(*found);
+    return product_tactics(*device_, step);
+  }
+
+  void finish_kernels() override { device_->finish_code(); }
+  CodeCache export_code() const override { return device_->export_code(); }
+  void import_code(const CodeCache& code) override { device_->import_code(code); }
+  std::shared_ptr<void> allocate(size_t bytes) override { return device_->allocate(bytes); }
+  std::unique_ptr<Stream> create_stream() override { return make_stream(device_); }
+
+ private:
+  std::shared_ptr<Device> device_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::string cuda_device_problem(int index) {
+  const cuda::Driver& api = cuda::driver();
+  if (!api.problem.empty()) return api.problem;
+  int count = 0;
+  api.device_count(&count);
+  return index >= 0 && index < count ? "" : format("there is no GPU {}, as this machine has {}", index, count);
+}
+
+std::string cuda_compiler_problem() { return cuda::compiler_problem(); }
+
+std::shared_ptr<Backend> make_cuda_backend(int index) {
+  if (const std::string problem = cuda_device_problem(index); !problem.empty()) device_error("{}", problem);
+  return std::make_shared<cuda::CudaBackend>(std::make_shared<cuda::Device>(index));
+}
+
+std::shared_ptr<Backend> make_cuda_compiler(std::string_view architecture) {
+  return std::make_shared<cuda::CudaBackend>(std::make_shared<cuda::Device>(architecture));
+}
 
 }  // namespace camshaft

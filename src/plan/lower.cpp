@@ -96,7 +96,7 @@ class Lowering {
   Operand add_buffer(Value value, DType dtype, Buffer::Role role = Buffer::Role::temporary) {
     plan_.buffers.push_back({.role = role, .value = value, .dtype = dtype});
     Operand operand = dense_operand(static_cast<int>(plan_.buffers.size()) - 1, dtype, value.shape());
-    operand.is_weight = role == Buffer::Role::weight;
+    operand.is_weight = operand.is_fixed = role == Buffer::Role::weight;
     return operand;
   }
 

@@ -20,6 +20,7 @@ struct Operand {
   Dims shape, strides;       ///< A broadcast axis has stride 0, and so has an axis whose size is statically 1.
   Dim offset;
   bool is_weight = false;  ///< Known at load, with a static shape, strides and offset, so a kernel may pack it.
+  bool is_fixed = false;   ///< The buffer holds weights, which no step writes, even if the view of it varies.
 
   int rank() const { return static_cast<int>(shape.size()); }
   /// The one stride that walks the axes from `first` up to `last` as though they were merged, if there is one.

@@ -1,0 +1,210 @@
+// Matrix products and convolutions by packed weights, on Hopper. One thread loads tiles through a ring of stages, and
+// one or two warpgroups multiply them, `slabs` of 64 rows each.
+//
+// With few rows, latency is all that counts: weights are requested before the previous kernel has ended, loops are
+// unrolled, and a cluster of `split` blocks shares out K. With many, one `persistent` block for each SM walks over the
+// tiles; if its warpgroups `alternate`, each takes whole tiles, and hides its epilogue behind the other's products.
+#pragma once
+#include "hopper.cuh"
+
+template <class Step>
+class HopperGemm {
+ public:
+  static constexpr int tile_m = Step::tile_m, tile_n = Step::tile_n, slabs = Step::slabs, stages = Step::stages;
+  static constexpr int split = Step::split, k_blocks = Step::k_blocks / split, warps = 4 * Step::groups;
+
+  DEVICE HopperGemm(const Step& step, u32 shared) : step_(step), shared_(shared) {}
+
+  DEVICE void make_barriers() const {
+    if (shared_ % (1 << 18) != shared_start) __trap();
+#pragma unroll
+    for (int stage = 0; stage < stages; ++stage) {
+      barrier_init(full(stage), 1);
+      if (refills) barrier_init(empty(stage), Step::alternate ? 4 : warps);
+    }
+    if (split > 1) {
+      barrier_init(parts_ready(), 1);
+      arrive_expecting(parts_ready(), (warps * chunks - rank_ + split - 1) / split * (split - 1) * part_bytes);
+    }
+    publish_barriers();
+  }
+
+  DEVICE void load() const {
+    constexpr int early = stages < k_blocks ? stages : k_blocks;
+#pragma unroll
+    for (int block = 0; block < early; ++block) load_weights(block, first_tile_, block);
+    // The rest are on their way to L2 meanwhile, at the request of one of the blocks that share them.
+    if (!Step::persistent && first_row(first_tile_) == 0) {
+#pragma unroll 4
+      for (int block = early; block < k_blocks; ++block) prefetch_to_l2(weights(first_tile_, block), weight_bytes);
+    }
+    auto origin = step_.origin(first_row(first_tile_));
+    wait_for_previous_kernel();
+    Ring at;
+    for (int tile = first_tile_;;) {
+#pragma unroll Step::unroll
+      for (int block = 0; block < k_blocks; ++block, at.advance()) {
+        if (block >= early || tile != first_tile_) {
+          barrier_wait(empty(at.stage), at.parity ^ 1);
+          load_weights(at.stage, tile, block);
+        }
+        step_.load_input(shared_ + input_offset(at.stage), origin, rank_ * k_blocks + block, full(at.stage));
+      }
+      tile += gridDim.x;
+      if (!Step::persistent || tile >= tiles()) return;
+      origin = step_.origin(first_row(tile));
+    }
+  }
+
+  DEVICE void multiply(int warp) const {
+    const int group = warp / 4, group_row = Step::alternate ? 0 : group * 64 * slabs;
+    for (int turn = Step::alternate ? group : 0;; turn += Step::alternate ? 2 : 1) {
+      const int tile = first_tile_ + turn * gridDim.x;
+      if (Step::persistent && tile >= tiles()) return;
+      End end(step_, first_row(tile) + group_row + warp % 4 * 16, 64, first_column(tile));
+      if (split > 1) end.owned = owned_chunks(warp);
+      end.begin();
+      f32 sums[slabs][tile_n / 2];
+      // Taking turns also keeps a warpgroup from mistaking an earlier trip round the ring for its own.
+      if (Step::alternate && turn > 0) named_sync(1 + group, 256);
+      const int last_stage = multiply_tile(sums, group_row, turn);
+      if (Step::alternate && tile + gridDim.x < tiles()) named_arrive(2 - group, 256);
+      wgmma_wait<0>();
+      pin(sums);
+      if (Step::persistent && threadIdx.x % 32 == 0) arrive(empty(last_stage));
+      if constexpr (split > 1) add_parts(sums, warp, end.owned);
+      end.finish(sums);
+      if (!Step::persistent) return;
+    }
+  }
+
+ private:
+  using End = TileEnd<Step, tile_n, slabs>;
+  using Sums = f32[slabs][tile_n / 2];
+
+  // Where dynamic shared memory starts. Knowing it makes the tiles' descriptors constants.
+  static constexpr u32 shared_start = 1024;
+  static constexpr int input_bytes = tile_m * row_bytes, weight_bytes = tile_n * row_bytes;
+  static constexpr int column_tiles = (Step::columns + tile_n - 1) / tile_n;
+  static constexpr int chunks = End::bands * End::lines, part_bytes = 32 * 8 * 4;
+  static constexpr bool refills = Step::persistent || stages < k_blocks;
+
+  // A stage, and the parity of the trip round the ring.
+  struct Ring {
+    int stage = 0, parity = 0;
+    DEVICE void advance() {
+      if (++stage == stages) stage = 0, parity ^= 1;
+    }
+  };
+
+  DEVICE int tiles() const { return ceil_div(step_.rows(), tile_m) * column_tiles; }
+  static DEVICE int first_row(u32 tile) { return tile / column_tiles * tile_m; }
+  static DEVICE int first_column(u32 tile) { return tile % column_tiles * tile_n; }
+
+  // Shared memory holds the stages, then the barriers, and then the parts that other blocks of a split send.
+  static DEVICE u32 input_offset(int stage) { return stage * (input_bytes + weight_bytes); }
+  static DEVICE u32 weight_offset(int stage) { return input_offset(stage) + input_bytes; }
+  DEVICE u32 full(int stage) const { return shared_ + input_offset(stages) + 16 * stage; }
+  DEVICE u32 empty(int stage) const { return full(stage) + 8; }
+  DEVICE u32 parts_ready() const { return full(stages); }
+  DEVICE u32 part(u32 unit, u32 sender) const {
+    return full(stages + 1) + (unit / split * (split - 1) + sender) * part_bytes + threadIdx.x % 32 * 16;
+  }
+
+  DEVICE const char* weights(int tile, int block) const {
+    return step_.weights() + (i64(rank_ * k_blocks + block) * Step::packed_columns + first_column(tile)) * row_bytes;
+  }
+
+  DEVICE void load_weights(int stage, int tile, int block) const {
+    arrive_expecting(full(stage), input_bytes + weight_bytes);
+    load_bytes(shared_ + weight_offset(stage), weights(tile, block), weight_bytes, full(stage));
+  }
+
+  // Starts all of a tile's products, and returns the stage that the last ones read.
+  DEVICE int multiply_tile(Sums& sums, int group_row, u32 turn) const {
+    Ring at{int(turn * k_blocks % stages), int(turn * k_blocks / stages % 2)};
+    int previous = 0;
+#pragma unroll Step::unroll
+    for (int block = 0; block < k_blocks; ++block, previous = at.stage, at.advance()) {
+      barrier_wait(full(at.stage), at.parity);
+      wgmma_begin();
+#pragma unroll
+      for (int k = 0; k < Step::block_depth; k += 16) {
+#pragma unroll
+        for (int slab = 0; slab < slabs; ++slab) {
+          const u32 input = shared_start + input_offset(at.stage) + (group_row + 64 * slab) * row_bytes;
+          Step::wgmma(sums[slab], describe_tile(input, k), describe_tile(shared_start + weight_offset(at.stage), k),
+                      block > 0 || k > 0);
+        }
+      }
+      wgmma_commit();
+      const bool is_unrolled = Step::unroll > 1;
+      if (refills && (!is_unrolled || Step::persistent || (block > 0 && block - 1 + stages < k_blocks))) {
+        wgmma_wait<1>();
+        if (block > 0 && threadIdx.x % 32 == 0) arrive(empty(previous));
+      }
+    }
+    return previous;
+  }
+
+  // The warps' chunks, or units, are dealt out in turn to the blocks of a split.
+  DEVICE u32 owned_chunks(u32 warp) const {
+    u32 owned = 0;
+#pragma unroll
+    for (int chunk = 0; chunk < chunks; ++chunk) owned |= u32((warp * chunks + chunk) % split == rank_) << chunk;
+    return owned;
+  }
+
+  // Sends each chunk to the block that finishes it, and adds what arrives in a fixed order.
+  DEVICE void add_parts(Sums& sums, u32 warp, u32 owned) const {
+#pragma unroll
+    for (int chunk = 0; chunk < chunks; ++chunk) {
+      if (owned >> chunk & 1) continue;
+      const auto x = [&](int i) { return End::element(sums, chunk / End::lines, chunk % End::lines, i); };
+      const u32 unit = warp * chunks + chunk, owner = unit % split;
+      const u32 to = in_block(part(unit, rank_ - (rank_ > owner)), owner), ready = in_block(parts_ready(), owner);
+      store_remote(to, {x(0), x(1), x(2), x(3)}, ready);
+      store_remote(to + part_bytes / 2, {x(4), x(5), x(6), x(7)}, ready);
+    }
+    if (owned == 0) return;
+    barrier_wait(parts_ready(), 0);
+#pragma unroll
+    for (int chunk = 0; chunk < chunks; ++chunk) {
+      if (!(owned >> chunk & 1)) continue;
+      const auto x = [&](int i) -> f32& { return End::element(sums, chunk / End::lines, chunk % End::lines, i); };
+#pragma unroll
+      for (int i = 0; i < 8 * (split - 1); i += 4) {
+        const float4 f = load_shared(part(warp * chunks + chunk, 0) + i * 32 * 4);
+        x(i % 8) += f.x, x(i % 8 + 1) += f.y, x(i % 8 + 2) += f.z, x(i % 8 + 3) += f.w;
+      }
+    }
+  }
+
+  const Step& step_;
+  const u32 shared_;
+  const u32 rank_ = blockIdx.x % split;
+  const int first_tile_ = blockIdx.x / split;
+};
+
+template <class Step>
+DEVICE void gemm_hopper(const Step& step) {
+  using Gemm = HopperGemm<Step>;
+  extern __shared__ __align__(1024) char shared[];
+  const Gemm gemm(step, shared_address(shared));
+  const int warp = warp_index();
+  // A loading warpgroup of four warps exists only to hand its registers to the others.
+  constexpr bool moves_registers = Step::threads == 384;
+  start_next_kernel();
+  if (warp == Gemm::warps && elect_one()) prefetch_map(step.map), gemm.make_barriers();
+  __syncthreads();
+  if (Step::split > 1) cluster_arrive();  // a block's barriers must exist before another signals them
+  if (warp >= Gemm::warps) {
+    if constexpr (moves_registers) shrink_registers<40>();
+    if (warp == Gemm::warps && elect_one()) gemm.load();
+    if (Step::split > 1) __syncwarp(), cluster_wait();
+  } else {
+    if constexpr (moves_registers) grow_registers<232>();
+    if (Step::split > 1) cluster_wait();
+    gemm.multiply(warp);
+  }
+}

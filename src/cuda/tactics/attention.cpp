@@ -1,0 +1,99 @@
+// Attention in a half type. In f32 it is decomposed into exact products and a softmax.
+#include <cmath>
+
+#include "cuda/tactics/tactics.h"
+#include "plan/views.h"
+
+namespace camshaft::cuda {
+namespace {
+
+using Names = std::vector<std::string>;
+
+struct Blocking {
+  int query_warps, key_warps, warp_keys;
+};
+
+constexpr Blocking blockings[] = {{1, 4, 32}, {1, 8, 16}, {1, 8, 32}, {2, 2, 64}, {2, 4, 32}, {2, 4, 64},
+                                  {4, 1, 32}, {4, 1, 64}, {4, 2, 64}, {8, 1, 32}, {8, 1, 64}};
+
+int64_t head_size(const Step& step, size_t input) { return step.inputs[input].shape[3].value(); }
+
+int shared_bytes(const Step& step, Blocking b) {
+  const auto pitch = [&](size_t input) { return 2 * round_up(head_size(step, input), 16) + 16; };
+  const int64_t tiles = 16 * b.query_warps * pitch(1) + 2 * b.key_warps * b.warp_keys * (pitch(1) + pitch(2));
+  const int64_t merged = (round_up(head_size(step, 2), 16) / 8 + 1) * 512 * b.query_warps * (b.key_warps - 1);
+  return static_cast<int>(std::max(tiles, merged));
+}
+
+std::unique_ptr<Kernel> prepare_attention(Device& device, const Step& step, Blocking b) {
+  const Attention& op = *step.as<Attention>();
+  const Operand &q = step.inputs[0], &k = step.inputs[1];
+  KernelWriter writer(device, step, "attention.cuh", "attention");
+  writer.alias("Half", stored_type(q.dtype));
+  writer.constant("query_warps", b.query_warps);
+  writer.constant("key_warps", b.key_warps);
+  writer.constant("warp_keys", b.warp_keys);
+  writer.constant("head_size", head_size(step, 1));
+  writer.constant("value_size", head_size(step, 2));
+  writer.flag("causal", op.causal);
+  writer.flag("zero_masked_rows", op.zero_masked_rows);
+  writer.flag("has_mask", step.inputs.size() == 4);
+  writer.getter("queries", q.shape[1]);
+  writer.getter("keys", k.shape[1]);
+  writer.getter("heads", q.shape[2]);
+  writer.getter("causal_offset", op.causal_offset);
+  writer.line("DEVICE f32 scale() const {{ return {}; }}", literal(DType::f32, op.scale));
+  const Names names = {"query", "key", "value"};
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Operand& x = step.inputs[i];
+    const std::string head = i == 0 ? "head" : format("head / {}", writer.size(floor_div(q.shape[2], k.shape[2])));
+    writer.line("DEVICE const Half* {}(int batch, int head) const {{ return {} + {}; }}", names[i], writer.pointer(x),
+                writer.offset(Names{"batch", "0", head}, x.strides));
+    writer.getter(names[i] + "_stride", x.strides[1]);
+  }
+  if (step.inputs.size() == 4) {
+    const Operand mask = broadcast_operand(step.inputs[3], {q.shape[0], q.shape[2], q.shape[1], k.shape[1]});
+    writer.line("DEVICE f32 mask(int batch, int head, int query, int key) const {{ return {}; }}",
+                writer.element(mask, Names{"batch", "head", "query", "key"}));
+  }
+  write_epilogue(writer, step.epilogue, 2);
+  return writer.finish_kernel({.blocks = q.shape[0] * q.shape[2] * ceil_div(q.shape[1], Dim(16 * b.query_warps)),
+                               .threads = 32 * b.query_warps * b.key_warps,
+                               .shared_bytes = shared_bytes(step, b)});
+}
+
+/// The longer of one warp's chain of tiles and an SM's share of all the work.
+double estimate(const Step& step, Blocking b, int sms, const SizeValues& sizes) {
+  const Shape q = evaluate(step.inputs[0].shape, sizes), k = evaluate(step.inputs[1].shape, sizes);
+  const auto tiles = static_cast<double>(ceil_div(k[1], b.key_warps * b.warp_keys));
+  const double blocks = std::ceil(static_cast<double>(q[0] * q[2] * ceil_div(q[1], 16 * b.query_warps)) / sms);
+  const auto depth = static_cast<double>(q[3]);
+  const double warp_tile = 60 + b.warp_keys * (4 + depth / 8), loading = b.key_warps * b.warp_keys * depth / 12;
+  const double chain = 500 + tiles * (1.5 * warp_tile + loading);
+  const double share = blocks * (300 + tiles * std::max(warp_tile * b.query_warps * b.key_warps / 4, loading));
+  return 1e-6 + std::max(chain, share) / 1.7e9;
+}
+
+}  // namespace
+
+Tactics attention_tactics(Device& device, const Step& step) {
+  if (step.as<Attention>() == nullptr || !device.has_tensor_cores()) return {};
+  for (const Operand& x : std::span(step.inputs).first(3)) {
+    const Dim& size = x.shape[3];
+    const bool fits = size.is_static() && size.value() % 8 == 0 && size.value() > 0 && size.value() <= 256;
+    if (!fits || !is_half(x.dtype) || x.dtype != step.inputs[0].dtype || !is_aligned(x, 8)) return {};
+  }
+  Tactics tactics;
+  for (const Blocking b : blockings) {
+    if (shared_bytes(step, b) > device.max_shared_bytes()) continue;
+    // The step that is asked about may be a draft, so the estimate keeps a copy of its operands.
+    const auto cost = [b, sms = device.usual_sm_count(), copy = Step{.inputs = step.inputs}](const SizeValues& sizes) {
+      return estimate(copy, b, sms, sizes);
+    };
+    tactics.push_back({format("attention_{}x{}x{}", b.query_warps, b.key_warps, b.warp_keys), cost,
+                       [&device, b](const Step& own, WeightPacker&) { return prepare_attention(device, own, b); }});
+  }
+  return tactics;
+}
+
+}  // namespace camshaft::cuda

@@ -1,0 +1,200 @@
+// The tactics of kernels/gemm_hopper.cuh, and estimates of their time.
+#include <algorithm>
+#include <cmath>
+
+#include "cuda/tactics/gemm.h"
+
+namespace camshaft::cuda {
+namespace {
+
+enum class Schedule : uint8_t {
+  once,       // a block for each tile
+  together,   // a block for each SM, whose warpgroups share each tile
+  alternate,  // a block for each SM, whose warpgroups take tiles in turn
+};
+
+struct Tile {
+  Schedule schedule = Schedule::once;
+  int groups = 1, slabs = 1, n = 64;
+  int split = 1;
+  int resident = 1;  // blocks on an SM at once, this kernel's or the next one's
+  int stages = 0;
+
+  bool is_persistent() const { return schedule != Schedule::once; }
+  int m() const { return 64 * slabs * (schedule == Schedule::alternate ? 1 : groups); }
+  int threads() const { return is_persistent() ? 384 : 128 * groups + 32; }
+  int stage_bytes() const { return (m() + n) * row_bytes; }
+  /// The barriers, and the parts that other blocks of a split send.
+  int other_bytes() const { return 512 + static_cast<int>(ceil_div(m() * n / 256, split)) * (split - 1) * 1024; }
+  int registers() const {
+    // Each of an SM's four schedulers has registers for 512 of them in each lane.
+    return is_persistent() ? 232
+                           : std::min(232, 512 / static_cast<int>(ceil_div(resident * threads() / 32, 4)) / 8 * 8);
+  }
+  int spare_registers() const { return registers() - slabs * n / 2 - 36; }
+
+  std::string name() const {
+    const std::string shape = format("wgmma_{}x{}", m(), n);
+    if (is_persistent()) return format("{}_{}", shape, schedule == Schedule::together ? "together" : "alternate");
+    return format("{}_split{}_stages{}_by{}", shape, split, stages, resident);
+  }
+};
+
+std::vector<Tile> all_tiles() {
+  std::vector<Tile> tiles;
+  for (const int groups : {1, 2}) {
+    for (const int n : {32, 64, 96, 128, 192}) {
+      for (const int split : {1, 2, 3, 4, 6, 8}) {
+        for (const int resident : {1, 2, 4})
+          tiles.push_back({.groups = groups, .n = n, .split = split, .resident = resident});
+      }
+    }
+  }
+  for (const int n : {64, 96, 128, 192, 256}) {
+    for (const Schedule schedule : {Schedule::together, Schedule::alternate}) {
+      for (const int slabs : {1, 2}) tiles.push_back({.schedule = schedule, .groups = 2, .slabs = slabs, .n = n});
+    }
+  }
+  return tiles;
+}
+
+/// Gives the tile as many stages as it has room and use for. Returns whether it is worth having at all.
+bool fit(Tile& tile, const Gemm& gemm) {
+  constexpr int sm_bytes = 228 * 1024, reserved_bytes = 1024;
+  const int64_t k_blocks = gemm.k_blocks() / tile.split;
+  if (gemm.k_blocks() % tile.split != 0 || (tile.split > 1 && (k_blocks < 2 || tile.resident > 2))) return false;
+  if (tile.spare_registers() < 0 || (tile.n > 32 && tile.n - 32 >= gemm.columns) || tile.slabs * tile.n / 32 * 2 > 32)
+    return false;
+  const auto stages_for = [&](int resident) {
+    const int room = (sm_bytes / resident - reserved_bytes - tile.other_bytes()) / tile.stage_bytes();
+    return static_cast<int>(std::min<int64_t>({room, 16, tile.is_persistent() ? 8 : k_blocks}));
+  };
+  tile.stages = stages_for(tile.resident);
+  // Having an SM to itself is no gain to a block that has no use for the room.
+  if (!tile.is_persistent() && tile.resident == 1 && tile.stages == stages_for(2) && tile.groups == 1) return false;
+  return tile.stages >= std::min<int64_t>(3, k_blocks);
+}
+
+/// Windows that TMA can describe.
+bool has_map(const Plane& plane) {
+  for (size_t axis = 0; axis < 2; ++axis) {
+    if (!plane.before[axis].is_static() || !plane.after[axis].is_static()) return false;
+    const int64_t reach = (plane.window[axis] - 1) * plane.dilations[axis];
+    if (std::max({reach, plane.before[axis].value(), plane.after[axis].value()}) > 127 || plane.strides[axis] > 8)
+      return false;
+  }
+  return true;
+}
+
+void write_input(KernelWriter& writer, const Gemm& gemm, const Tile& tile) {
+  MapLayout map{.box_rows = static_cast<uint32_t>(tile.m())};
+  writer.line("DEVICE void load_input(u32 to, int3 origin, u32 block, u32 barrier) const {{");
+  if (const auto& plane = gemm.plane) {
+    const Dims& shape = plane->input.shape;
+    map.sizes = {shape[3], shape[2], shape[1], shape[0]};
+    map.strides = {2 * shape[3], 2 * shape[3] * shape[2], 2 * shape[3] * shape[2] * shape[1]};
+    for (size_t axis = 0; axis < 2; ++axis) {
+      map.first[1 - axis] = static_cast<int>(-plane->before[axis].value());
+      map.last[1 - axis] =
+          static_cast<int>(plane->after[axis].value() - (plane->window[axis] - 1) * plane->dilations[axis]);
+      map.steps[1 - axis] = static_cast<int>(plane->strides[axis]);
+    }
+    writer.line("  const u32 tap = block / tap_blocks, channel = block % tap_blocks * block_k;");
+    writer.line(
+        "  load_windows(to, map, origin, tap % window_x * dilation_x, tap / window_x * dilation_y, channel, "
+        "barrier);\n  }}");
+  } else {
+    map.sizes = {gemm.channels, gemm.rows};
+    map.strides = {2 * gemm.row_stride};
+    writer.line("  load_tile(to, map, origin.x, block * block_k, barrier);\n  }}");
+  }
+  writer.tensor_map(writer.step().inputs[0], std::move(map));
+}
+
+/// sums[64, n] = a[64, 16] * b[n, 16]^T, plus the sums so far if `adds` is set.
+void write_wgmma(KernelWriter& writer, DType half, int n) {
+  const int count = n / 2;
+  std::vector<std::string> names(count), sums(count);
+  for (int i = 0; i < count; ++i) {
+    names[i] = format("%{}", i);
+    sums[i] = format("\"+f\"(d[{}])", i);
+  }
+  writer.line("static DEVICE void wgmma(f32 (&d)[{}], u64 a, u64 b, int adds) {{", count);
+  writer.line(
+      "  asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{0}, 0; wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{2}.{2} \"",
+      count + 2, n, half);
+  writer.line("      \"{{{}}}, %{}, %{}, p, 1, 1, 0, 0;}}\"", join(names, ","), count, count + 1);
+  writer.line("      : {} : \"l\"(a), \"l\"(b), \"r\"(adds));\n  }}", join(sums));
+}
+
+std::unique_ptr<Kernel> prepare(Device& device, const Step& step, const Gemm& gemm, const Tile& tile,
+                                WeightPacker& weights) {
+  KernelWriter writer(device, step, "gemm_hopper.cuh", "gemm_hopper");
+  const int64_t k_blocks = gemm.k_blocks() / tile.split;
+  writer.constant("tile_m", tile.m());
+  writer.constant("groups", tile.groups);
+  writer.constant("slabs", tile.slabs);
+  writer.constant("stages", tile.stages);
+  writer.constant("split", tile.split);
+  writer.constant("unroll", !tile.is_persistent() && k_blocks <= 24 ? k_blocks : 1);
+  writer.flag("persistent", tile.is_persistent());
+  writer.flag("alternate", tile.schedule == Schedule::alternate);
+  write_tile_end(writer, gemm, usual_layout(gemm), weights, tile.n, tile.slabs, tile.spare_registers());
+  write_origin(writer, gemm);
+  write_input(writer, gemm, tile);
+  write_wgmma(writer, gemm.half, tile.n);
+  const Dim tiles = ceil_div(gemm.rows, Dim(tile.m())) * ceil_div(gemm.columns, tile.n);
+  return writer.finish_kernel(
+      {.blocks = tile.is_persistent() ? min(tiles, device.sm_count_symbol()) : tiles * tile.split,
+       .threads = tile.threads(),
+       .shared_bytes = tile.stages * tile.stage_bytes() + tile.other_bytes(),
+       .cluster = tile.split,
+       .resident_blocks = tile.resident});
+}
+
+/// In cycles of an SM, which multiplies 2,048 pairs in each, and takes in about 80 bytes, or fewer when all compete.
+double estimate(const Gemm& gemm, const Tile& tile, double epilogue_length, int sms, int64_t rows) {
+  constexpr double latency = 900;
+  const auto blocks = static_cast<double>(ceil_div(rows, tile.m()) * ceil_div(gemm.columns, tile.n) * tile.split);
+  const double turns = std::ceil(blocks / sms), k_blocks = static_cast<double>(gemm.k_blocks()) / tile.split;
+  const double multiplying =
+      tile.m() / 64.0 * static_cast<double>(gemm.block_depth()) / 16 * std::max(tile.n / 2.0, (64 + tile.n) / 4.0);
+  const double loading = tile.stage_bytes() / std::min(80.0, 6500 / std::min<double>(blocks, sms));
+  const double together = tile.is_persistent() ? 1 : std::min<double>(turns, tile.resident);
+  const double main_loop =
+      k_blocks * std::max({multiplying, loading, k_blocks > tile.stages ? latency / (tile.stages - 1) / together : 0});
+  const double sending = tile.split > 1 ? 450 + tile.m() * tile.n / 24.0 : 0;
+  const double ending = 150 + sending + tile.m() * tile.n / 128.0 / tile.split * (4 + epilogue_length);
+  const double start = latency + (tile.resident == 1 ? 700 : 0);
+  if (tile.schedule == Schedule::alternate) return start + turns * std::max(main_loop, ending / 1.5) + ending;
+  if (tile.schedule == Schedule::together) return start + turns * (main_loop + ending);
+  // Blocks that share an SM hide each other's start and end.
+  const double alone = start + main_loop + ending;
+  return std::max(std::ceil(turns / tile.resident) * alone, alone + (turns - 1) * std::max(main_loop, ending));
+}
+
+}  // namespace
+
+Tactics hopper_gemm_tactics(Device& device, const Step& step, const Gemm& gemm) {
+  if (gemm.plane && !has_map(*gemm.plane)) return {};
+  double epilogue_length = 0;
+  for (const Instruction& instruction : step.epilogue.code) {
+    if (instruction.code == Instruction::Code::apply)
+      epilogue_length += arity(instruction.function) == 1 && instruction.function > Function::round ? 8 : 1;
+  }
+  const auto shared = std::make_shared<const Gemm>(gemm);
+  Tactics tactics;
+  for (Tile tile : all_tiles()) {
+    if (!fit(tile, gemm)) continue;
+    const auto cost = [=, sms = device.usual_sm_count()](const SizeValues& sizes) {
+      return 0.8e-6 +
+             estimate(*shared, tile, epilogue_length, sms, std::max<int64_t>(1, shared->rows.evaluate(sizes))) / 1.7e9;
+    };
+    tactics.push_back({tile.name(), cost, [=, &device](const Step& own, WeightPacker& weights) {
+                         return prepare(device, own, *shared, tile, weights);
+                       }});
+  }
+  return tactics;
+}
+
+}  // namespace camshaft::cuda

@@ -1,0 +1,146 @@
+// Any matrix product or convolution, as a batch of matrices whose elements are found one by one.
+#include <cmath>
+
+#include "cuda/tactics/tactics.h"
+#include "plan/views.h"
+
+namespace camshaft::cuda {
+namespace {
+
+using Names = std::vector<std::string>;
+
+struct Extent {
+  Dim batches, rows, columns, depth;
+};
+
+Dims spatial_axes(const Operand& operand) { return {operand.shape.begin() + 1, operand.shape.end() - 1}; }
+
+int64_t groups_of(const Step& step) {
+  return step.as<Conv>() != nullptr ? step.as<Conv>()->groups : step.as<ConvTranspose>()->groups;
+}
+
+/// All rows of a product by one matrix form a single batch, and a convolution's batches are its groups.
+Extent extent_of(const Step& step) {
+  const Operand &a = step.inputs[0], &b = step.inputs[1];
+  const Dims& result = step.outputs[0].shape;
+  const Dim all_rows = product(std::span(result).first(result.size() - 1));
+  if (step.as<MatMul>() == nullptr) {
+    const int64_t groups = groups_of(step);
+    return {groups, all_rows, floor_div(result.back(), groups),
+            product(spatial_axes(b)) * floor_div(a.shape.back(), groups)};
+  }
+  if (b.merged_stride(0, b.rank() - 2) == Dim(0)) return {1, all_rows, result.back(), a.shape.back()};
+  return {product(std::span(result).first(result.size() - 2)), result[result.size() - 2], result.back(),
+          a.shape.back()};
+}
+
+void write_matmul(KernelWriter& writer) {
+  const Step& step = writer.step();
+  const Dims& result = step.outputs[0].shape;
+  const auto whole = [&](const Operand& operand) {
+    Dims shape(result.begin(), result.end() - 2);
+    shape.insert(shape.end(), operand.shape.end() - 2, operand.shape.end());
+    return broadcast_operand(operand, shape);
+  };
+  const Operand a = whole(step.inputs[0]), b = whole(step.inputs[1]);
+  const auto leading = [&](const Operand& operand, std::string_view index, size_t axes) {
+    return writer.offset(index, std::span(operand.shape).first(axes), std::span(operand.strides).first(axes));
+  };
+  const size_t rank = result.size();
+  writer.line("DEVICE Number left(int batch, int row, int k) const {{ return widen({}[{} + k * {}]); }}",
+              writer.pointer(a), leading(a, "batch * rows() + row", rank - 1), writer.size(a.strides.back()));
+  writer.line("DEVICE Number right(int batch, int k, int column) const {{ return widen({}[{} + {}]); }}",
+              writer.pointer(b), leading(b, "batch", rank - 2),
+              writer.offset(Names{"k", "column"}, std::span(b.strides).last(2)));
+  writer.line(
+      "DEVICE int2 output_place(int batch, int row, int column) const {{ return {{batch * rows() + row, column}}; }}");
+  writer.flag("left_along_depth", a.strides[rank - 2] != 1);
+  writer.flag("right_along_depth", b.strides[rank - 2] == 1);
+}
+
+/// K runs over the taps, and then over a group's channels. A transposed convolution gathers too: it reads the inputs
+/// that would add to its output.
+void write_conv(KernelWriter& writer) {
+  const Step& step = writer.step();
+  const Operand &x = step.inputs[0], &filters = step.inputs[1];
+  const bool is_transposed = step.as<ConvTranspose>() != nullptr;
+  const Window& window = is_transposed ? step.as<ConvTranspose>()->window : step.as<Conv>()->window;
+  const Dim channels = floor_div(x.shape.back(), groups_of(step));
+  Dims depth = spatial_axes(filters);
+  depth.push_back(channels);
+  const Names taps = writer.coordinates("k", depth);
+  const std::string channel = format("batch * {} + {}", writer.size(channels), taps.back());
+
+  Names at = writer.coordinates("row", std::span(step.outputs[0].shape).first(x.rank() - 1));
+  std::string code;
+  for (size_t axis = 0; axis < window.strides.size(); ++axis) {
+    const std::string shift =
+        format("({} * {} - {})", taps[axis], window.dilations[axis], writer.size(window.before[axis]));
+    if (is_transposed)
+      code += format("    if (({0} - {1}) % {2} != 0) return 0;\n    const int j{3} = ({0} - {1}) / {2};\n",
+                     at[axis + 1], shift, window.strides[axis], axis);
+    else
+      code += format("    const int j{} = {} * {} + {};\n", axis, at[axis + 1], window.strides[axis], shift);
+    at[axis + 1] = format("j{}", axis);
+    code += format("    if (u32(j{}) >= u32({})) return 0;\n", axis, writer.size(x.shape[axis + 1]));
+  }
+  at.push_back(channel);
+  writer.line("DEVICE Number left(int batch, int row, int k) const {{\n{}    return {};\n  }}", code,
+              writer.element(x, at));
+
+  Names in_filters = taps;
+  in_filters.insert(in_filters.begin(), is_transposed ? channel : "batch * columns() + column");
+  if (is_transposed) in_filters.back() = "column";
+  writer.line("DEVICE Number right(int batch, int k, int column) const {{ return {}; }}",
+              writer.element(filters, in_filters));
+  writer.line(
+      "DEVICE int2 output_place(int batch, int row, int column) const {{ return {{row, batch * columns() + column}}; "
+      "}}");
+  writer.flag("left_along_depth", x.strides.back() == 1);
+  writer.flag("right_along_depth", !is_transposed);
+}
+
+std::unique_ptr<Kernel> prepare_product(Device& device, const Step& step, int share) {
+  const Extent extent = extent_of(step);
+  const int tile = 16 * share, width = power_of_two_in(extent.columns, std::min(share, 4));
+  KernelWriter writer(device, step, "product.cuh", "product");
+  writer.alias("Number", computed_type(step.anchor->types[0].dtype));
+  writer.constant("share", share);
+  writer.constant("tile_depth", 64 / share);
+  writer.getter("depth", extent.depth);
+  write_extent(writer, {extent.rows, extent.columns}, width);
+  if (step.as<MatMul>() != nullptr)
+    write_matmul(writer);
+  else
+    write_conv(writer);
+  write_epilogue(writer, step.epilogue, width);
+  return writer.finish_kernel(
+      {.blocks = extent.batches * ceil_div(extent.rows, Dim(tile)) * ceil_div(extent.columns, Dim(tile)),
+       .threads = 256});
+}
+
+}  // namespace
+
+Tactics product_tactics(Device& device, const Step& step) {
+  if (step.as<MatMul>() == nullptr && step.as<Conv>() == nullptr && step.as<ConvTranspose>() == nullptr) return {};
+  if (!is_computable(step.inputs[0].dtype)) return {};
+  Tactics tactics;
+  for (const int share : {1, 2, 4, 8}) {
+    if (share == 8 && size_of(step.anchor->types[0].dtype) == 8) continue;
+    const auto cost = [share, extent = extent_of(step), sms = device.usual_sm_count()](const SizeValues& sizes) {
+      const auto tiles = [&](const Dim& size) {
+        return static_cast<double>(ceil_div(size.evaluate(sizes), 16 * share));
+      };
+      const double waves = std::ceil(static_cast<double>(extent.batches.evaluate(sizes)) * tiles(extent.rows) *
+                                     tiles(extent.columns) / sms);
+      const double cycles_per_k = 2.0 * share * share + 6.0 * share;
+      return 2e-6 + (waves + 0.5) * static_cast<double>(extent.depth.evaluate(sizes) + 32) * cycles_per_k / 1.7e9;
+    };
+    tactics.push_back({format("product_{0}x{0}", 16 * share), cost, [&device, share](const Step& own, WeightPacker&) {
+                         return prepare_product(device, own, share);
+                       }});
+  }
+  return tactics;
+}
+
+}  // namespace camshaft::cuda

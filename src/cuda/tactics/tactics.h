@@ -1,0 +1,53 @@
+// The GPU's tactics, by family. Each function gives none for a step of another family.
+#pragma once
+
+#include "cuda/program.h"
+
+namespace camshaft::cuda {
+
+using Tactics = std::vector<Tactic>;
+
+/// Elementwise programs, and the kinds of node in which each thread works alone.
+Tactics map_tactics(Device& device, const Step& step);
+Tactics indexing_tactics(Device& device, const Step& step);
+/// Norms, softmax and reductions.
+Tactics row_tactics(Device& device, const Step& step);
+/// Pooling and depthwise convolution.
+Tactics window_tactics(Device& device, const Step& step);
+Tactics attention_tactics(Device& device, const Step& step);
+/// Matrix products and convolutions by weights, on tensor cores. Nothing if no layout of the operands would do, and
+/// an empty list if another would.
+std::optional<Tactics> gemm_tactics(Device& device, const Step& step);
+/// Any matrix product or convolution.
+Tactics product_tactics(Device& device, const Step& step);
+
+/// A tactic for a step that has no other.
+Tactics only_tactic(std::string name, std::function<std::unique_ptr<Kernel>(const Step&)> prepare);
+
+/// Writes the body of `compute(row, column)`, given the coordinates of the first of `width` results. It has to set
+/// the `Vector` named `result`, which starts as zeros.
+using Compute = std::function<std::string(KernelWriter& writer, const std::vector<std::string>& coordinates)>;
+/// A call in which each thread computes `width` results of the anchor, and passes them through the epilogue.
+KernelCall compute_call(Device& device, const Step& step, int width, const Compute& compute);
+/// An expression for the `Vector` of `width` elements of an operand, from `coordinates` on along its last axis.
+std::string vector_at(KernelWriter& writer, const Operand& operand, const std::vector<std::string>& coordinates,
+                      int width);
+
+/// The name of the struct in kernels that does a reduction.
+std::string_view reducer_name(Reduction reduction);
+
+/// A convolution or pooling over one or two axes, seen as one over two. Pairs are y and then x.
+struct Plane {
+  Operand input;  ///< [images, y, x, channels]
+  std::array<int64_t, 2> window, strides, dilations;
+  std::array<Dim, 2> before, after, output;
+
+  /// Writes the getters `images`, `input_y`, `output_y` and `before_y`, the constants `window_y`, `stride_y` and
+  /// `dilation_y`, and the same for x.
+  void write(KernelWriter& writer) const;
+};
+
+/// Nothing unless the step is such a one, with a window of static size.
+std::optional<Plane> plane_of(const Step& step);
+
+}  // namespace camshaft::cuda
