@@ -74,6 +74,9 @@ class Sequence {
  public:
   virtual ~Sequence() = default;
   virtual void run(const Frame& frame) = 0;
+  /// Later runs use `launch` in place of the one at `index`, which is destroyed only afterwards. False means that a
+  /// new sequence has to be made, and this one is then not run again.
+  virtual bool replace(size_t /*index*/, Launch* /*launch*/) { return false; }
 };
 
 /// An ordered queue of work on a device, used by one thread at a time.

@@ -13,6 +13,12 @@ class WeightCache;
 /// Holds weights on a device, so that the plans of one engine share them.
 std::shared_ptr<WeightCache> make_weight_cache(std::shared_ptr<Backend> backend);
 
+/// An output that is a `Concat`, along the first axis, of an input and new rows. Only the rows are written, straight
+/// after the input, whose memory must have room for them. That buffer holds both, in a type that the plan chooses.
+struct Append {
+  size_t input = 0, output = 0;
+};
+
 struct PlanOptions {
   /// Reduces f32 work to this. The back end must support it. Work in other types keeps them.
   Precision precision = Precision::fp32;
@@ -28,6 +34,7 @@ struct PlanOptions {
   std::string forced_tactic;
   /// Told the stage's name and how much of it is done, from 0 to 1. May be empty.
   std::function<void(std::string_view stage, double done)> progress;
+  std::vector<Append> appends;
 };
 
 struct Buffer {
@@ -69,6 +76,7 @@ struct Plan {
   std::shared_ptr<Graph> graph;  ///< The plan's own copy, with what the device lacks decomposed.
   std::vector<Buffer> buffers;
   std::vector<int> inputs, outputs;  ///< Their buffers, which have the graph's own types.
+  std::vector<Append> appends;       ///< The exceptions to that. Such an output's buffer is that of the new rows.
   std::vector<std::unique_ptr<PlannedStep>> steps;
   int slot_count = 0;
   std::vector<SizeValues> tuning_sizes;  ///< As completed.
