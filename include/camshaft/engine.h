@@ -97,7 +97,7 @@ class Context {
   void set_input(std::string_view name, const Tensor& tensor, Location location = Location::host);
   /// Later runs write an output to the caller's memory, or to the context's own again if `data` is null.
   void set_output(std::string_view name, void* data, size_t bytes, Location location = Location::host);
-  /// Later runs go on the caller's `cudaStream_t`.
+  /// Later runs go on the caller's `cudaStream_t`, which has to outlive the context unless every run was waited for.
   void set_stream(void* stream);
   /// Restarts the model's random numbers.
   void set_seed(uint64_t seed);

@@ -67,7 +67,7 @@ class Engine:
         """Replaces some or all weights, for every context too. Runs that have begun finish with the old ones.
 
         Args:
-            weights: Arrays by name, or the path or bytes of a weight file or of a new ONNX export of the same network.
+            weights: Arrays by name, a .npz file, or the path or bytes of a new ONNX export of the same network.
         """
         self._engine.refit(_given_weights(weights))
 

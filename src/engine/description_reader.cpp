@@ -127,9 +127,7 @@ class GraphReader {
     const stored::Size& record = *size_records_[index];
     DimParts parts{read<DimParts::Kind>(record.kind()), record.constant(), flatbuffers::GetString(record.name())};
     for (const uint32_t argument : items(record.arguments())) parts.arguments.push_back(size(argument, depth + 1));
-    const Dim dim = from_parts(parts);
-    (parts.arguments.empty() ? symbols_ : expressions_)[index] = dim;
-    return dim;
+    return (parts.arguments.empty() ? symbols_ : expressions_)[index] = from_parts(parts);
   }
 
   Dims sizes(const flatbuffers::Vector<uint32_t>* indices) {

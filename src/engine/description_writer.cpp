@@ -239,6 +239,7 @@ class Writer {
   template <class Range>
   auto list(const Range& items) -> List<decltype(this->write(*items.begin()))> {
     std::vector<decltype(write(*items.begin()))> written;
+    written.reserve(items.size());
     for (const auto& item : items) written.push_back(write(item));
     return out_.CreateVector(written);
   }

@@ -26,6 +26,31 @@ struct Header {
 /// Each weight's checksum has a seed of its own, so that weights cannot change places, or files, unnoticed.
 uint64_t weight_seed(const Header& header, uint64_t offset) { return header.description_checksum + offset; }
 
+/// Memory for weights on their way to being packed. Most of the time that reading into fresh memory takes goes to the
+/// kernel's clearing it, so blocks that nobody holds any more are used again.
+class ReadBuffers {
+ public:
+  Tensor take(DType dtype, const Shape& shape, size_t bytes) {
+    constexpr size_t largest_kept = size_t{32} << 20;
+    if (bytes > largest_kept) return Tensor::uninitialized(dtype, shape);
+    const std::lock_guard lock(mutex_);
+    auto block = std::ranges::find_if(blocks_, [](const Block& each) { return each.memory.use_count() == 1; });
+    if (block == blocks_.end())
+      block = blocks_.insert(block, {allocate_host(bytes), bytes});
+    else if (block->bytes < bytes)
+      *block = {allocate_host(bytes), bytes};
+    return Tensor::borrow(dtype, shape, block->memory.get(), block->memory);
+  }
+
+ private:
+  struct Block {
+    std::shared_ptr<void> memory;
+    size_t bytes;
+  };
+  std::mutex mutex_;
+  std::vector<Block> blocks_;
+};
+
 void require_bytes(const EngineBytes& file, uint64_t offset, uint64_t count) {
   require(count <= file.size - offset, "{} is cut short: it ends after {} bytes", file.subject, file.size);
 }
@@ -100,12 +125,13 @@ PortableModel read_container(const std::shared_ptr<const EngineBytes>& file) {
   const std::string description = read_description(*file, header);
 
   uint64_t end = sizeof header + description.size();
+  const auto buffers = std::make_shared<ReadBuffers>();
   const auto weight_source = [&](const std::string& name, DType dtype, const Shape& shape) -> Weight::Source {
     const uint64_t offset = end, bytes = static_cast<uint64_t>(element_count(shape)) * size_of(dtype);
     end = std::min(end + bytes + sizeof(uint64_t), file->size + 1);  // held there, so that it cannot overflow
     return [=, seed = weight_seed(header, offset)] {
       require(offset < file->size, "{} was saved without its weights", file->subject);
-      Tensor values = Tensor::uninitialized(dtype, shape);
+      Tensor values = buffers->take(dtype, shape, bytes);
       uint64_t sum = 0;
       file->read(offset, values.data(), bytes);
       file->read(offset + bytes, &sum, sizeof sum);

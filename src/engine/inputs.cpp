@@ -110,6 +110,7 @@ size_t find_declaration(const Declarations& declarations, std::string_view name,
   const auto found = std::ranges::find(declarations, name, &Declaration::name);
   if (found != declarations.end()) return found - declarations.begin();
   std::vector<std::string> names;
+  names.reserve(declarations.size());
   for (const Declaration& declared : declarations) names.push_back(format("\"{}\"", declared.name));
   invalid("the model has no {} \"{}\"; it has {}", role, name, names.empty() ? "none" : join(names));
 }

@@ -73,6 +73,7 @@ std::string counts_by_kind(const std::vector<SourceNode>& nodes) {
   std::map<std::string, int> counts;
   for (const SourceNode& node : nodes) ++counts[node.kind];
   Row parts;
+  parts.reserve(counts.size());
   for (const auto& [kind, count] : counts) parts.push_back(format("{} {}", count, kind));
   return join(parts);
 }

@@ -30,6 +30,7 @@ Runner::Runner(const Engine::State& engine)
 }
 
 Runner::~Runner() {
+  if (!is_pending_) return;  // The caller may have destroyed its stream.
   try {
     stream_->wait();  // Enqueued work uses the executors' memory.
   } catch (const std::exception& error) {
@@ -153,12 +154,14 @@ Executor& Runner::prepare(Feed feed) {
 
 void Runner::enqueue() {
   Executor& executor = prepare(Feed::as_bound);
+  is_pending_ = true;
   executor.run();
   last_run_ = &executor;
 }
 
 void Runner::wait() {
   Executor* const run = std::exchange(last_run_, nullptr);
+  is_pending_ = false;
   stream_->wait();
   last_run_ = run;
 }

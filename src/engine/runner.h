@@ -65,6 +65,7 @@ class Runner {
   std::vector<OutputBinding> outputs_;
   Samples samples_;              // of `inputs_`
   bool inputs_changed_ = false;  // since `prepare`
+  bool is_pending_ = false;      // whether a run has been enqueued since `wait`
   SizeValues sizes_;
   uint64_t seed_ = 0;
   std::vector<VariantExecutor> executors_;  // the most recently used first

@@ -1,3 +1,4 @@
+import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -129,3 +130,13 @@ def test_many_threads_need_new_variants_at_once(device):
         results = pool.map(lambda axes: engine.run({"x": x, "axes": np.array(axes)})["y"], cases)
         for axes, found in zip(cases, results, strict=True):
             np.testing.assert_array_equal(found, x.sum(axes))
+
+
+def test_a_forked_child_can_use_an_engine_that_has_run():
+    engine, inputs = camshaft.build(encoder(), device="cpu", threads=2), tokens(8, 100)
+    expected = engine.run(inputs)
+    child = multiprocessing.get_context("fork").Process(target=lambda: assert_identical(engine.run(inputs), expected))
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0

@@ -1,10 +1,12 @@
 import logging
+import os
 import resource
 import struct
 import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -15,7 +17,6 @@ from small_models import (
     control_flow,
     convnet,
     encoder,
-    encoder_weights,
     normal,
     onnx_runtime,
     parse,
@@ -68,28 +69,39 @@ def test_checks_survive_in_the_models_own_words():
     assert messages[0] == messages[1]
 
 
-def reduced(device, weights):
+def build_for_sm_90(model, precision):
+    try:
+        return camshaft.build(model, arch="sm_90", precision=precision)
+    except camshaft.Error as error:
+        if "NVRTC 12 or 13 was not found" not in str(error):
+            raise
+        pytest.skip(str(error))
+
+
+def test_a_reduced_engine_gives_the_same_results_once_reloaded(device):
     precision = {"cpu": "bf16", "cuda": "fp16"}[device]
-    engine = camshaft.build(encoder(weights), device=device, precision=precision)
-    if engine.summary.precision != precision:
-        pytest.skip(f"{engine.summary.device} has no {precision}")
-    return engine
-
-
-def test_large_weights_are_stored_in_the_engines_precision(device):
-    weights = encoder_weights()
-    built = reduced(device, weights)
-    assert built.summary.weight_bytes == sum(w.size * (2 if w.ndim == 2 else 4) for w in weights.values())
+    built = camshaft.build(encoder(), device=device, precision=precision)
+    if built.summary.precision != precision:
+        pytest.skip(f"{built.summary.device} has no {precision}")
     inputs = tokens(2, 9)
     assert_identical(camshaft.load(built.serialize()).run(inputs), built.run(inputs))
     assert_matches(built.run(inputs), onnx_runtime(encoder())(inputs), tolerance=2e-2)
 
 
-def test_a_weight_that_would_overflow_keeps_its_type(device):
-    weights = encoder_weights()
-    narrow = reduced(device, weights).summary.weight_bytes
-    weights["table"][99, 0] = np.finfo(np.float32).max
-    assert reduced(device, weights).summary.weight_bytes == narrow + 2 * weights["table"].size
+@pytest.mark.parametrize(("precision", "dtype"), [("fp16", np.float16), ("bf16", ml_dtypes.bfloat16)])
+def test_large_weights_are_stored_in_the_engines_precision_where_that_is_safe(precision, dtype):
+    weights = {name: normal(64, 64) for name in ("plain", "masked", "huge", "tiny")} | {"small": normal(1, 64)}
+    weights["masked"][0, 0] = -np.inf
+    weights["huge"][0, 0] = np.finfo(np.float32).max
+    weights["tiny"] *= 1e-6
+    narrowed = ["plain", "masked"] + ["tiny"] * (precision == "bf16")
+    model = parse(f"g (float[64, 64] x) => (float[64, 64] y) {{ y = Sum(x, {', '.join(weights)}) }}", **weights)
+    engine = camshaft.load(build_for_sm_90(model, precision).serialize(), device="cpu")
+    for _ in range(2):
+        assert engine.summary.weight_bytes == sum(w.nbytes for w in weights.values()) - len(narrowed) * 64 * 64 * 2
+        expected = weights | {name: weights[name].astype(dtype).astype(np.float32) for name in narrowed}
+        assert_identical(engine.weights(), expected)
+        engine.refit(weights)
 
 
 @pytest.mark.parametrize(("home", "away"), [("cpu", "cuda"), ("cuda", "cpu")])
@@ -102,6 +114,27 @@ def test_an_engine_moves_to_another_device_and_says_so_once(home, away, cuda, ca
     assert caplog.messages.count(note) == 1
     assert_matches(moved.run(tokens(2, 9)), onnx_runtime(encoder())(tokens(2, 9)))
     assert camshaft.load(moved.serialize(), device=home).summary.notes == ()
+
+
+def test_an_engine_built_for_a_gpu_runs_where_there_is_none(tmp_path):
+    built = build_for_sm_90(encoder(), "fp16")
+    with pytest.raises(camshaft.Error, match="save it, and load it"):
+        built.run(tokens(1, 4))
+    built.save(tmp_path / "gpu.engine")
+    script = """if True:
+        import camshaft, numpy, sys
+        engine = camshaft.load("gpu.engine")
+        print(engine.summary.notes[0])
+        engine.save("again.engine")
+        numpy.savez("outputs.npz", **engine.run(dict(numpy.load("inputs.npz"))))
+        camshaft.load("gpu.engine", device="cuda")"""
+    np.savez(tmp_path / "inputs.npz", **tokens(2, 9))
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(Path(camshaft.__file__).parents[1])}
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=hidden, capture_output=True, text=True)
+    assert result.stdout.startswith("the engine was built for sm_90, and has been planned again for cpu")
+    assert "camshaft.Error" in result.stderr
+    assert_matches(dict(np.load(tmp_path / "outputs.npz")), onnx_runtime(encoder())(tokens(2, 9)), tolerance=1e-2)
+    assert (tmp_path / "again.engine").stat().st_size >= (tmp_path / "gpu.engine").stat().st_size
 
 
 def test_the_file_may_be_overwritten_in_place_after_loading(tmp_path):
