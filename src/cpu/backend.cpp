@@ -55,10 +55,10 @@ class CpuBackend final : public Backend {
 
   std::string description() const override {
     const int threads = device_.pool->size();
-    return format("cpu ({}, {} thread{})", device_.routines.name, threads, threads == 1 ? "" : "s");
+    return camshaft::format("cpu ({}, {} thread{})", device_.routines.name, threads, threads == 1 ? "" : "s");
   }
   // The thread count is left out, so that it changes no recorded choice and hence no result.
-  std::string identity() const override { return format("cpu {}", device_.routines.name); }
+  std::string identity() const override { return camshaft::format("cpu {}", device_.routines.name); }
   bool is_host() const override { return true; }
 
   bool supports(Precision precision) const override {

@@ -1,4 +1,5 @@
 // Packing weights for the tensor cores.
+#include <algorithm>
 #include <cstring>
 
 #include "base/format.h"
