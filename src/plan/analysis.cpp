@@ -25,7 +25,8 @@ bool expands(const Node& node) {
 
 bool is_known_at_load(const Node& node, const ValueSet& weights) {
   if (node.as<Constant>() != nullptr || node.as<Parameter>() != nullptr) return true;
-  if (node.inputs.empty() || node.op_class() == OpClass::control || node.as<Dequantize>() != nullptr) return false;
+  if (node.inputs.empty() && node.as<Iota>() == nullptr) return false;
+  if (node.op_class() == OpClass::control || node.as<Dequantize>() != nullptr) return false;
   if (!std::ranges::all_of(node.inputs, [&](Value input) { return weights.contains(input); })) return false;
   return node.defines.empty() && symbols_used(node).empty() && !expands(node);
 }
