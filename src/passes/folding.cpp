@@ -186,30 +186,41 @@ Rewrite patches_to_matmul(Value root, Rewriter&) {
 
 // ---- Products of one input ----
 
-bool is_projection(Value value, Rewriter& context) {
-  return value.as<MatMul>() && value.input(1).rank() == 2 && context.is_weight(value.input(1)) &&
-         !context.is_fixed(value);
+struct Projection {
+  Value result, weight, bias;  ///< The bias may be empty.
+};
+
+/// `product` and its bias, if it is by a matrix of weights and has no other elementwise work after it. That work
+/// would fuse with the product, but after a slice it would make a pass of its own.
+std::optional<Projection> as_projection(Value product, Rewriter& context) {
+  if (!product.as<MatMul>() || product.input(1).rank() != 2 || !context.is_weight(product.input(1)) ||
+      context.is_fixed(product))
+    return std::nullopt;
+  Projection found{product, product.input(1), {}};
+  auto users = context.users(product);
+  const auto step =
+      context.uses(product) == 1 && users.size() == 1 ? as_channel_step(users[0]->result(), context) : std::nullopt;
+  if (step && step->function == Function::add) {
+    found = {users[0]->result(), found.weight, step->weight};
+    users = context.users(found.result);
+  }
+  const bool continues =
+      std::any_of(users.begin(), users.end(), [](const Node* next) { return is_elementwise(next->result()); });
+  return continues ? std::nullopt : std::optional(found);
 }
 
 /// matmul(x, a) + p, matmul(x, b) + q  ->  slices of matmul(x, concat(a, b)) + concat(p, q)
 Rewrite join_projections(Value root, Rewriter& context) {
-  if (!is_projection(root, context)) return no_match;
+  if (!as_projection(root, context)) return no_match;
   const Value x = root.input(0);
   Rewrite rewrite;
   Values weights, biases;
   for (const Node* user : context.users(x)) {
-    Value result = user->result(), bias;
-    if (!is_projection(result, context) || result.input(1).dtype() != root.input(1).dtype()) continue;
-    weights.push_back(result.input(1));
-    if (const auto next = context.users(result); context.uses(result) == 1 && next.size() == 1) {
-      const auto step = as_channel_step(next[0]->result(), context);
-      if (step && step->function == Function::add) {
-        result = next[0]->result();
-        bias = step->weight;
-      }
-    }
-    rewrite.replaced.push_back(result);
-    biases.push_back(bias);
+    const auto member = as_projection(user->result(), context);
+    if (!member || member->weight.dtype() != root.input(1).dtype()) continue;
+    rewrite.replaced.push_back(member->result);
+    weights.push_back(member->weight);
+    biases.push_back(member->bias);
   }
   if (weights.size() < 2) return no_match;
 

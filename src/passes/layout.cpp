@@ -60,7 +60,7 @@ Rewrite sink_shared_transpose(Value root, Rewriter& context) {
   if (leader == inputs.end()) return no_match;
   const Ints order = leader->as<Transpose>()->order, back = inverse_order(order);
   for (Value& input : inputs)
-    if (input.rank() > 0) input = transpose(with_rank(input, root.rank()), back);
+    if (!scalar_of(input)) input = transpose(with_rank(input, root.rank()), back);
   return transpose(joined != nullptr ? concat(inputs, static_cast<int>(order[joined->axis])) : reapply(root, inputs),
                    order);
 }
@@ -140,7 +140,8 @@ Rewrite sink_reshape(Value root, Rewriter& context) {
   if (!is_elementwise(root)) return no_match;
   const Values& inputs = root.node().inputs;
   const auto leader = std::find_if(inputs.begin(), inputs.end(), [&](Value input) {
-    return input.as<Reshape>() && input.shape() == root.shape() && !context.is_fixed(input);
+    return input.as<Reshape>() && input.shape() == root.shape() && !context.is_fixed(input) &&
+           input.input(0).node().op_class() != OpClass::source;
   });
   if (leader == inputs.end()) return no_match;
   const Dims& shape = leader->input(0).shape();
@@ -154,10 +155,12 @@ Rewrite sink_reshape(Value root, Rewriter& context) {
 
 // ---- Views that are better off earlier ----
 
+/// How far a chain of elementwise nodes is followed.
+constexpr int max_chain_depth = 6;
+
 /// Whether `value` treats rows alike, or is elementwise work that can fuse with a node that does.
 bool ends_epilogue(Value value, Rewriter& context, int depth = 0) {
-  constexpr int max_depth = 6;
-  if (context.uses(value) != 1 || depth > max_depth) return false;
+  if (context.uses(value) != 1 || depth > max_chain_depth) return false;
   if (!is_elementwise(value)) return treats_rows_alike(value);
   const Values& inputs = value.node().inputs;
   return std::any_of(inputs.begin(), inputs.end(), [&](Value input) {
@@ -224,17 +227,49 @@ Rewrite hoist_view(Value root, Rewriter& context) {
   return broadcast_to(reapply(x, inputs), root.shape());
 }
 
+/// Whether elementwise work that ends in `value` may fuse with the node before it.
+bool follows_anchor(Value value, int depth = 0) {
+  const OpClass kind = value.node().op_class();
+  if (kind != OpClass::elementwise) return kind == OpClass::heavy || kind == OpClass::row_wise;
+  const Values& inputs = value.node().inputs;
+  return depth == max_chain_depth || std::any_of(inputs.begin(), inputs.end(), [&](Value input) {
+           return input.shape() == value.shape() && follows_anchor(input, depth + 1);
+         });
+}
+
+/// conv(transpose(f(x)))  ->  conv(f(transpose(x))), if f makes a pass of its own, which then does the transposing too
+Rewrite hoist_transpose(Value root, Rewriter& context) {
+  if (!root.as<Transpose>() || context.is_fixed(root)) return no_match;
+  const Value x = root.input(0);
+  if (!is_elementwise(x) || context.uses(x) != 1 || follows_anchor(x)) return no_match;
+  const auto users = context.users(root);
+  if (std::none_of(users.begin(), users.end(),
+                   [](const Node* user) { return slides_window(*user) || is_elementwise(user->result()); }))
+    return no_match;
+  Values inputs = x.node().inputs;
+  for (Value& input : inputs)
+    if (!scalar_of(input)) input = reapply(root, {with_rank(input, root.rank())});
+  return reapply(x, inputs);
+}
+
 }  // namespace
 
-Rules sinking_rules() {
+Rules transpose_sinking_rules() {
   return {
       {"sink_shared_transpose", sink_shared_transpose},
       {"sink_transpose", sink_transpose},
       {"sink_transpose_below_gather", sink_transpose_below_gather},
-      {"sink_reshape", sink_reshape},
   };
 }
 
-Rules finishing_layout_rules() { return {{"transpose_to_reshape", transpose_to_reshape}, {"hoist_view", hoist_view}}; }
+Rules reshape_sinking_rules() { return {{"sink_reshape", sink_reshape}}; }
+
+Rules finishing_layout_rules() {
+  return {
+      {"transpose_to_reshape", transpose_to_reshape},
+      {"hoist_view", hoist_view},
+      {"hoist_transpose", hoist_transpose},
+  };
+}
 
 }  // namespace camshaft::passes

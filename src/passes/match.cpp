@@ -137,6 +137,7 @@ std::optional<std::vector<AxisGroup>> group_axes(const Dims& from, const Dims& t
 }
 
 std::optional<Dims> reshaped_operand(const Dims& operand, const Dims& from, const Dims& to) {
+  if (operand == from) return to;
   if (is_all_ones(operand)) return Dims{};
   const Dims padded = with_rank(operand, static_cast<int>(from.size()));
   if (padded == from) return to;

@@ -24,6 +24,9 @@ std::optional<Scaled> as_scaled(Value value);
 /// The node that makes `value`, applied to other inputs.
 inline Value reapply(Value value, Values inputs) { return camshaft::apply(value.node().op, std::move(inputs)); }
 
+/// Whether the node works on channels-last images.
+inline bool slides_window(const Node& node) { return node.as<Conv>() || node.as<ConvTranspose>() || node.as<Pool>(); }
+
 // ---- Shapes ----
 
 /// With leading ones, up to `rank`.

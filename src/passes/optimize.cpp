@@ -12,20 +12,24 @@ struct Pass {
   Rules rules;
 };
 
-Pass make_pass(std::string_view name, std::initializer_list<Rules> families) {
-  Pass pass{name, {}};
-  for (const Rules& family : families) pass.rules.insert(pass.rules.end(), family.begin(), family.end());
-  return pass;
+Rules combine(std::initializer_list<Rules> families) {
+  Rules rules;
+  for (const Rules& family : families) rules.insert(rules.end(), family.begin(), family.end());
+  return rules;
 }
 
-/// Every pass cleans up after its own rules. Recognition comes before scales disappear into weights.
+/// Every pass cleans up after its own rules. Formulas are recognised before a sinking reshape can cut through them, and
+/// again once it is out of their way.
 const std::vector<Pass>& all_passes() {
+  static const Rules cleaning = combine({algebra_rules(), view_rules()});
+  static const Rules simplifying = combine({cleaning, index_rules(), transpose_sinking_rules()});
+  static const Rules recognizing = combine({simplifying, recognition_rules(), attention_rules()});
   static const std::vector<Pass> passes = {
-      make_pass("simplify", {algebra_rules(), view_rules(), index_rules(), sinking_rules()}),
-      make_pass("recognize", {algebra_rules(), view_rules(), sinking_rules(), recognition_rules(), attention_rules()}),
-      make_pass("fold", {algebra_rules(), view_rules(), folding_rules()}),
-      make_pass("join", {joining_rules()}),
-      make_pass("finish", {algebra_rules(), view_rules(), finishing_layout_rules(), finishing_algebra_rules()}),
+      {"simplify", simplifying},
+      {"recognize", recognizing},
+      {"fold", combine({recognizing, reshape_sinking_rules(), folding_rules()})},
+      {"join", joining_rules()},
+      {"finish", combine({cleaning, finishing_layout_rules(), finishing_algebra_rules()})},
   };
   return passes;
 }

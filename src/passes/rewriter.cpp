@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "passes/match.h"
 
 namespace camshaft::passes {
 namespace {
@@ -118,7 +119,7 @@ Rewriter::NodeState& Rewriter::state(const Node& node) {
   if (made.fixed && node.as<Slice>()) made.fixed = symbols_used(node).empty();
   made.weight &= made.fixed;
   if (node.as<Transpose>() || node.as<Reshape>()) made.channels_last = false;
-  if (node.as<Conv>() || node.as<ConvTranspose>() || node.as<Pool>()) made.channels_last = true;
+  if (slides_window(node)) made.channels_last = true;
   return states_.emplace(&node, std::move(made)).first->second;
 }
 

@@ -11,8 +11,10 @@ Rules algebra_rules();
 Rules view_rules();
 /// Gathers and comparisons whose indices are known.
 Rules index_rules();
-/// Moving transposes and reshapes towards the outputs, where they meet their inverses.
-Rules sinking_rules();
+/// Moving transposes towards the outputs, where they meet their inverses.
+Rules transpose_sinking_rules();
+/// Moving reshapes below elementwise work, which can then fuse with the node before it.
+Rules reshape_sinking_rules();
 /// Finding norms, softmax and GELU.
 Rules recognition_rules();
 /// Finding attention, and trimming its operands.

@@ -179,6 +179,7 @@ const Case layout_cases[] = {
     {"transpose_to_reshape", "reshape", [](Model& m) { return channels_first(m.input({m.n, 1, 1, 3})); }},
     {"sink_reshape", "add matmul relu reshape", [](Model& m) {
        return relu(reshape(matmul(rows(m), m.weight({4, 6})), {m.n, m.s, 2, 3}) + m.weight({2, 3})); }},
+    {"sink_reshape", "exp reduce reshape", [](Model& m) { return exp(reduce(Reduction::max, m.input({2, 3}), {0, 1}, KeepDims::no)); }},
     {"!sink_reshape", "add reshape", [](Model& m) { return reshape(rows(m), {m.n, m.s, 2, 2}) + m.weight({2}); }},
     {"hoist_view", "add:2 matmul", [](Model& m) {
        const Value x = rows(m); return reshape(m.linear(reshape(x, {m.n * m.s, 4}), 4), x.shape()) + x; }},
@@ -189,6 +190,9 @@ const Case layout_cases[] = {
     // Only the first place is wanted, so one slice ends up above all of the work.
     {"hoist_view", "add:3 matmul:2 norm slice", [](Model& m) { const Value x = m.linear(rows(m), 4);
        return slice(x + m.linear(normalize(x, -1, 1e-2), 4), 1, 0, 1); }},
+    {"hoist_transpose", "conv mul sigmoid sub transpose", [](Model& m) {
+       const Value x = image(m) - m.weight({3, 1, 1}); return conv(m, channels_last(x * sigmoid(x))); }},
+    {"!hoist_transpose", "conv relu softmax transpose", [](Model& m) { return conv(m, channels_last(relu(softmax(image(m))))); }},
     {"!hoist_view", "add matmul slice", [](Model& m) { return slice(m.linear(rows(m), 4), 2, 3, 4, -1); }},
 };
 
@@ -219,10 +223,11 @@ const Case folding_cases[] = {
     {"patches_to_matmul", "matmul reshape:2 slice transpose", [](Model& m) {
        return patches(m, channels_last(m.input({m.n, 3, m.s * 3, 4})), 2); }},
     {"!patches_to_matmul", "conv", [](Model& m) { return patches(m, pixels(m), 3); }},
-    {"join_projections", "add matmul mul:2 slice:3", [](Model& m) {
-       const Value x = rows(m); return m.linear(x, 3) * matmul(x, m.weight({4, 3})) * m.linear(x, 3); }},
-    {"!join_projections", "matmul:2 mul", [](Model& m) {
-       const Value x = rows(m); return matmul(x, m.weight({4, 3})) * matmul(x, m.input({4, 3})); }},
+    {"join_projections", "add concat matmul slice:3", [](Model& m) {
+       const Value x = rows(m); return concat({m.linear(x, 3), matmul(x, m.weight({4, 3})), m.linear(x, 3)}, 0); }},
+    {"!join_projections", "concat matmul:2", [](Model& m) {
+       const Value x = rows(m); return concat({matmul(x, m.weight({4, 3})), matmul(x, m.input({4, 3}))}, 0); }},
+    {"!join_projections", "add:2 matmul:2 mul relu", [](Model& m) { const Value x = rows(m); return relu(m.linear(x, 3)) * m.linear(x, 3); }},
 };
 
 const Case recognition_cases[] = {
@@ -237,6 +242,8 @@ const Case recognition_cases[] = {
     {"!recognize_norm", "add div mul reduce sqrt", [](Model& m) { const Value x = rows(m); return x / (sqrt(mean(x * x)) + 1e-2); }},
     {"!recognize_norm", "add div mul reduce sqrt", [](Model& m) { const Value x = rows(m); return x / sqrt(mean(x * x, {1}) + 1e-2); }},
     {"!recognize_norm", "add div mul reduce sqrt", [](Model& m) { const Value x = rows(m); return rows(m) / sqrt(mean(x * x) + 1e-2); }},
+    {"recognize_norm", "exp norm reshape", [](Model& m) { const Value x = reshape(exp(rows(m)), {m.n * m.s, 4}), d = x - mean(x);
+       return d / sqrt(mean(d * d) + 1e-2); }},
     {"recognize_softmax", "softmax", [](Model& m) { const Value x = rows(m), e = exp(x - reduce(Reduction::max, x, {2}));
        return e * (1.0 / reduce(Reduction::sum, e, {2})); }, with_extremes},
     {"!recognize_softmax", "div exp reduce", [](Model& m) { const Value e = exp(rows(m)); return e / reduce(Reduction::sum, e, {2}); }},
@@ -322,6 +329,7 @@ TEST_P(RuleTest, KeepsTheValue) {
   const bool wanted = !test.rule.starts_with('!');
   EXPECT_EQ(std::ranges::count(applied, test.rule.substr(wanted ? 0 : 1), &AppliedRewrite::rule) > 0, wanted);
   EXPECT_EQ(census(*optimized), test.left);
+  EXPECT_LE(applied.size(), 4 * model.graph.nodes().size()) << "some rules undo each other";
   expect_same_results(model, *optimized, test.extremes);
 
   // Bisecting relies on the graph being right after any number of rewrites.
@@ -336,9 +344,9 @@ TEST(Rules, EachHasACase) {
   using namespace passes;
   std::set<std::string_view> tested;
   for (const Case& test : all_cases()) tested.insert(test.rule);
-  for (const Rules& family :
-       {algebra_rules(), view_rules(), index_rules(), sinking_rules(), recognition_rules(), attention_rules(),
-        folding_rules(), joining_rules(), finishing_layout_rules(), finishing_algebra_rules()})
+  for (const Rules& family : {algebra_rules(), view_rules(), index_rules(), transpose_sinking_rules(),
+                              reshape_sinking_rules(), recognition_rules(), attention_rules(), folding_rules(),
+                              joining_rules(), finishing_layout_rules(), finishing_algebra_rules()})
     for (const Rule& rule : family) EXPECT_TRUE(tested.contains(rule.name)) << rule.name;
 }
 
