@@ -104,13 +104,13 @@ def decode(decoder: Run, inputs: Arrays, layers: int, heads: int) -> Outputs:
 
 def translate(batch: int, length: int, encoder: Run, decoder: Run) -> Outputs:
     source = tokens(batch, length)
-    (states,) = encoder(source).values()
+    states = encoder(source)["last_hidden_state"]
     inputs = {"encoder_hidden_states": states, "encoder_attention_mask": source["attention_mask"]}
     return [states, *decode(decoder, inputs | {"input_ids": np.zeros((batch, 1), np.int64)}, 6, 8)]
 
 
 def transcribe(batch: int, length: int, encoder: Run, decoder: Run) -> Outputs:
-    (states,) = encoder({"input_features": noise(batch, 80, 3000) / 2}).values()
+    states = encoder({"input_features": noise(batch, 80, 3000) / 2})["last_hidden_state"]
     prompt = np.tile([50258, 50259, 50359, 50363][:length], (batch, 1))  # start, English, transcribe, no times
     return [states, *decode(decoder, {"encoder_hidden_states": states, "input_ids": prompt}, 4, 6)]
 
