@@ -73,8 +73,16 @@ std::vector<DimTerm> all_terms(const Dim& dim) {
 
 Dim function(Kind kind, Dims arguments, Bounds range) {
   if (range.lowest == range.highest) return range.lowest;
+  constexpr int64_t max_length = 100'000;
+  int64_t length = 1;
+  for (const Dim& argument : arguments) {
+    for (const DimTerm& term : Algebra::terms(argument)) {
+      for (const auto& factor : term.factors) length += factor->length;
+    }
+  }
+  if (length > max_length) unsupported("the formula of a size has over {} parts", max_length);
   return Algebra::make(
-      std::make_shared<DimAtom>(DimAtom{kind, 0, {}, std::move(arguments), range.lowest, range.highest}));
+      std::make_shared<DimAtom>(DimAtom{kind, 0, {}, std::move(arguments), range.lowest, range.highest, length}));
 }
 
 /// A function whose arguments commute.

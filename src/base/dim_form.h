@@ -12,6 +12,7 @@ struct DimAtom {
   std::string name;
   Dims arguments;
   int64_t lowest = 0, highest = 0;
+  int64_t length = 1;  ///< How many atoms it has when written out. Shared parts let this grow exponentially.
 };
 
 using DimFactors = std::vector<std::shared_ptr<const DimAtom>>;
