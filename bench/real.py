@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -44,13 +45,13 @@ def error_of(outputs: Outputs, expected: Outputs) -> float:
     return relative_error(outputs, expected) if same else np.inf
 
 
-def seconds_of(job: Job, runs: list[Run]) -> float:
+def seconds_of(job: Job, runs: list[Run], clock: Callable[[], float]) -> float:
     time.sleep(CPU_PAUSE_SECONDS)
     times: list[float] = []
     while len(times) < 2 or sum(times) < 0.3:
-        start = time.perf_counter()
+        start = clock()
         job(*runs)
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return median(times[1:])
 
 
@@ -82,7 +83,9 @@ def check(name: str, model: RealModel, options: argparse.Namespace) -> bool:
         correct &= within
         print(f"  {label:22}error {error:.1e}{'' if within else '   WRONG'}", flush=True)
     if options.rounds:
-        turns = [(seconds_of(timed, ours), seconds_of(timed, peers)) for _ in range(options.rounds)]
+        # One thread's own time leaves out what other programs take of its core.
+        clock = time.thread_time if options.threads == 1 and options.device == "cpu" else time.perf_counter
+        turns = [(seconds_of(timed, ours, clock), seconds_of(timed, peers, clock)) for _ in range(options.rounds)]
         our_ms, their_ms = (median(times) * 1e3 for times in zip(*turns, strict=True))
         ratio = median(a / b for a, b in turns)
         print(f"  time                  {our_ms:.2f} ms, {ratio:.2f} times ONNX Runtime's {their_ms:.2f} ms")

@@ -53,7 +53,17 @@ def _create(name: str) -> Any:
 def export_with_torch(folder: Path, name: str, dynamo: bool) -> None:
     import torch
 
-    network = _create(name).eval()
+    class Encoder(torch.nn.Module):
+        """The tracing exporter passes every argument by place, which transformers' models do not allow."""
+
+        def __init__(self, bert: Any) -> None:
+            super().__init__()
+            self.bert = bert
+
+        def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Any:
+            return self.bert(input_ids=input_ids, attention_mask=attention_mask).to_tuple()
+
+    network = (Encoder(_create(name)) if "bert" in name else _create(name)).eval()
     if "bert" in name:
         # With padding, so that the trace takes the path that applies the mask.
         inputs = {"input_ids": torch.ones(2, 8, dtype=torch.int64), "attention_mask": torch.ones(2, 8).tril(5).long()}

@@ -41,7 +41,11 @@ void Assumptions::guard(const Dim& violation) {
 }
 
 bool Assumptions::assume_zero(const Dim& violation) {
-  if (!follows_from_input_sizes(violation) || violation.evaluate(sizes_) != 0) return false;
+  try {
+    if (!follows_from_input_sizes(violation) || violation.evaluate(sizes_) != 0) return false;
+  } catch (const Error&) {
+    return false;  // It divides by zero for these sizes, which may be guesses.
+  }
   guard(violation);
   return true;
 }

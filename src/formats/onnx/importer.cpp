@@ -9,6 +9,7 @@ namespace {
 
 /// A loop's body is imported again whenever a size turns out to change, so nested loops multiply the work.
 constexpr int64_t max_imported_nodes = 2'000'000;
+constexpr int64_t max_sizes = 1 << 16;
 /// How many nodes deep we look into a value's making.
 constexpr int max_look_back = 6;
 
@@ -226,6 +227,7 @@ Values Importer::capture(Scope& outer, Scope& inner, const std::vector<ValueId>&
 
 Dims Importer::sizes(Value value, int depth) {
   require(is_integer(value.dtype()) || value.dtype() == DType::boolean, "needs integers, not {}", value);
+  require(product(value.shape()).lowest() <= max_sizes, "{} holds too many sizes", value);
   if (std::optional<Dims> contents = known_.contents(value)) return *contents;
   if (const auto found = sizes_read_.find(value); found != sizes_read_.end()) return found->second;
   Dims result;

@@ -12,6 +12,8 @@ namespace {
 
 /// Functions that call each other can expand to any number of nodes.
 constexpr size_t max_nodes = 1'000'000;
+/// How much of a call's name goes before those of its function's nodes.
+constexpr size_t max_prefix = 256;
 
 /// The names that a graph or a function's body sees.
 struct Names {
@@ -32,8 +34,11 @@ struct Frame {
   const Opsets* opsets;
   std::string prefix;  ///< of the nodes' names
   std::map<std::string_view, LinkedAttribute> arguments;
-  int depth = 0;
 };
+
+std::string_view name_of(const NodeProto& node) {
+  return node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+}
 
 /// Keeps the model's order where it is valid.
 std::vector<LinkedNode> sort_nodes(std::vector<LinkedNode> nodes) {
@@ -87,6 +92,7 @@ class Linker {
   }
 
   LinkedModel run() {
+    measure(model_.graph.nodes, 0);
     LinkedGraph graph = link_graph(model_.graph, nullptr, Frame{&model_.opsets});
     std::string list;
     for (const auto& [kind, names] : unsupported_) {
@@ -106,8 +112,43 @@ class Linker {
     return id;
   }
 
-  void count_node() {
-    if (++node_count_ > max_nodes) unsupported("with its functions expanded, it has over {} nodes", max_nodes);
+  const FunctionProto* function_of(const NodeProto& node) const {
+    const auto found = functions_.find({node.domain, node.kind, node.overload});
+    return found == functions_.end() ? nullptr : found->second;
+  }
+
+  struct Extent {
+    size_t nodes = 0;  ///< One with many operands or a long name counts as several.
+    int depth = 0;
+  };
+
+  /// What the nodes come to once functions are expanded. Throws if that is beyond a limit, without the work.
+  Extent measure(const std::vector<NodeProto>& nodes, int level) {
+    Extent total;
+    const auto add = [&](Extent inner) {
+      total = {total.nodes + inner.nodes, std::max(total.depth, inner.depth + 1)};
+      if (total.nodes > max_nodes) unsupported("with its functions expanded, it has over {} nodes", max_nodes);
+    };
+    const auto require_depth = [](int depth) {
+      if (depth > max_nesting) unsupported("functions and subgraphs are nested more than {} deep", max_nesting);
+    };
+    require_depth(level);
+    for (const NodeProto& node : nodes) {
+      const size_t parts = node.inputs.size() + node.outputs.size() + node.attributes.size();
+      add({1 + parts / 32 + name_of(node).size() / 512, -1});
+      for (const AttributeProto& attribute : node.attributes) {
+        if (!attribute.graph) continue;
+        add({attribute.graph->initializers.size() + attribute.graph->inputs.size() + attribute.graph->outputs.size()});
+        add(measure(attribute.graph->nodes, level + 1));
+      }
+      if (const FunctionProto* function = function_of(node)) {
+        if (!extents_.contains(function)) extents_.emplace(function, measure(function->nodes, level + 1));
+        add({extents_[function].nodes + (function->inputs.size() + function->defaults.size()) / 32,
+             extents_[function].depth});
+      }
+    }
+    require_depth(level + total.depth);
+    return total;
   }
 
   LinkedGraph link_graph(const GraphProto& proto, const Names* outer, const Frame& frame) {
@@ -120,7 +161,6 @@ class Linker {
     }
     for (const TensorProto& tensor : proto.initializers) {
       require(!tensor.name.empty(), "an initializer has no name");
-      count_node();
       // As in ONNX Runtime, the last of several initializers of one name counts.
       values_[names.own.contains(tensor.name) ? names.own[tensor.name] : define(names, tensor.name)].stored = &tensor;
     }
@@ -144,11 +184,9 @@ class Linker {
       for (const std::string_view output : proto.outputs) define(names, output);
     }
     for (const NodeProto& proto : protos) {
-      count_node();
       LinkedNode node = link_node(proto, names, frame);
-      if (const auto function = functions_.find({proto.domain, proto.kind, proto.overload});
-          function != functions_.end()) {
-        expand(*function->second, node, frame, nodes);
+      if (const FunctionProto* function = function_of(proto)) {
+        expand(*function, node, nodes);
       } else if (proto.kind == "Constant" && proto.domain.empty() && holds_one_tensor(node)) {
         values_[node.outputs[0]].stored = node.attributes[0].proto->tensor.get();
       } else {
@@ -164,8 +202,7 @@ class Linker {
   }
 
   LinkedNode link_node(const NodeProto& proto, const Names& names, const Frame& frame) {
-    const std::string_view name = proto.name.empty() && !proto.outputs.empty() ? proto.outputs[0] : proto.name;
-    LinkedNode node{frame.prefix + std::string(name)};
+    LinkedNode node{frame.prefix + std::string(name_of(proto))};
     const std::string user = format("node \"{}\" ({})", node.name, proto.kind);
     for (const std::string_view input : proto.inputs) node.inputs.push_back(names.find(input, user));
     for (const std::string_view output : proto.outputs) node.outputs.push_back(names.find(output, user));
@@ -176,7 +213,7 @@ class Linker {
         if (argument == frame.arguments.end()) continue;
         linked = {attribute.name, argument->second.proto, argument->second.graph};
       } else if (attribute.graph) {
-        linked.graph = std::make_shared<LinkedGraph>(link_graph(*attribute.graph, &names, deeper(frame)));
+        linked.graph = std::make_shared<LinkedGraph>(link_graph(*attribute.graph, &names, frame));
       }
       if (linked.graph) {
         node.captures.insert(node.captures.end(), linked.graph->captures.begin(), linked.graph->captures.end());
@@ -184,11 +221,6 @@ class Linker {
       node.attributes.push_back(std::move(linked));
     }
     return node;
-  }
-
-  static Frame deeper(Frame frame) {
-    if (++frame.depth > max_nesting) unsupported("functions and subgraphs are nested more than {} deep", max_nesting);
-    return frame;
   }
 
   void choose_operator(const NodeProto& proto, const Frame& frame, LinkedNode& node) {
@@ -206,11 +238,10 @@ class Linker {
     unsupported_[format("{} ({}opset {})", proto.kind, domain, version)].push_back(node.name);
   }
 
-  void expand(const FunctionProto& function, const LinkedNode& call, const Frame& caller,
-              std::vector<LinkedNode>& nodes) {
+  void expand(const FunctionProto& function, const LinkedNode& call, std::vector<LinkedNode>& nodes) {
     require(call.inputs.size() <= function.inputs.size() && call.outputs.size() <= function.outputs.size(),
             "node \"{}\" has more inputs or outputs than its function, {}", call.name, function.name);
-    Frame frame = deeper({&function.opsets, call.name + "/", {}, caller.depth});
+    Frame frame{&function.opsets, call.name.substr(0, max_prefix) + "/"};
     for (const LinkedAttribute& attribute : call.attributes) frame.arguments.emplace(attribute.name, attribute);
     for (const AttributeProto& given : function.defaults) {
       frame.arguments.emplace(given.name, LinkedAttribute{given.name, &given});
@@ -231,7 +262,7 @@ class Linker {
   std::map<std::array<std::string_view, 3>, const FunctionProto*> functions_;
   std::vector<LinkedValue> values_;
   std::map<std::string, std::vector<std::string>> unsupported_;  // nodes' names, by operator
-  size_t node_count_ = 0;
+  std::map<const FunctionProto*, Extent> extents_;
 };
 
 }  // namespace

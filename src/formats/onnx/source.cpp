@@ -92,7 +92,8 @@ class OnnxSource final : public ModelSource {
       } catch (const NeedsSample&) {
         return std::nullopt;
       } catch (const Error& error) {
-        if (importer.assumptions().has_guessed()) return std::nullopt;
+        // Sizes that were only guessed can make a valid model look invalid.
+        if (error.kind() == ErrorKind::invalid && importer.assumptions().has_guessed()) return std::nullopt;
         if (!importer.has_shared_sizes()) fail_in_model(error);
       }
     }

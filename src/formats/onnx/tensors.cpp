@@ -17,7 +17,7 @@ static_assert(std::endian::native == std::endian::little, "ONNX's raw data is li
 
 constexpr std::string_view weight_key = "camshaft_weight";
 /// A few bytes can describe a sparse tensor of any size.
-constexpr int64_t max_sparse_elements = int64_t{1} << 30;
+constexpr int64_t max_sparse_elements = int64_t{1} << 28;
 
 int stored_bits(DType dtype) { return dtype == DType::boolean ? 8 : bits_of(dtype); }
 

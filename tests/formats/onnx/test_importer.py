@@ -160,3 +160,9 @@ def test_slice_bound_that_is_usually_in_range():
 def test_reshape_by_a_size_that_becomes_zero():
     text = "g (float[a, b] x, float[c] like) => (float[?, ?] y) <int64[1] rest = {-1}> { c = Shape(like) s = Concat<axis = 0>(c, rest) y = Reshape(x, s) }"
     check_runs(text, *({"x": normal(2, 6), "like": normal(c)} for c in (3, 0, 4)))
+
+
+def test_size_whose_formula_doubles_at_each_node():
+    nodes = " ".join(f"x{i + 1} = Slice(x{i}, start, end)" for i in range(60))
+    text = f"g (float[n] x0) => (float[?] x60) <int64[1] start = {{-90}}, int64[1] end = {{80}}> {{ {nodes} }}"
+    assert "the formula of a size has over" in str(refusal(parse(text)))

@@ -68,6 +68,7 @@ CASES = [
     (21, 'y = Einsum<equation = "aBii->iB">(x)', IMAGES[2:]),
     (21, loop("again = Identity(go) next = Concat<axis = 1>(state, x)"), MATRICES),
     (21, loop("again = Identity(go) next = Transpose(state)"), MATRICES),
+    (21, ints("one", 1) + loop("again = Identity(go) a = Add(i, one) next = Unsqueeze(state, a)"), MATRICES),
     (21, loop("again = Identity(go) next = Add(state, x) item = Tanh(next)", results="last, y"), MATRICES),
     (
         21,
@@ -135,3 +136,23 @@ def test_reshape_by_data(device, shape, expected):
     for wrong in ([-1, -1], [5, -1], [-2, 6], [2, 2]):
         with pytest.raises(camshaft.Error, match="Reshape"):
             engine.run({"x": x, "s": wrong})
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        "Slice({}, one, back, two)",
+        "Slice({}, zero, back, two)",
+        "Slice({}, zero, many, two)",
+        "Slice({}, last, back, two)",
+        'MaxPool<kernel_shape = [3], strides = [2], auto_pad = "SAME_UPPER">({})',
+        "MaxPool<kernel_shape = [2], strides = [2], ceil_mode = 1>({})",
+    ],
+)
+def test_sizes_stay_simple_along_a_chain(link):
+    numbers = (
+        ints("zero", 0) + ints("one", 1) + ints("two", 2) + ints("back", -1) + ints("many", 500) + ints("last", -90)
+    )
+    nodes = " ".join(f"x{i + 1} = {link.format(f'x{i}')}" for i in range(40))
+    model, inputs = parse(f"g (float[1, 1, n] x0) => (float[] x40) {{ {numbers} {nodes} }}"), {"x0": normal(1, 1, 100)}
+    assert_matches(camshaft.build(model, device="cpu").run(inputs), onnx_runtime(model)(inputs))

@@ -90,24 +90,26 @@ Type cover(const Assumptions& assumptions, Type type, Value initial, Value next)
 
 // ---- Loop ----
 
-Values loop(OnnxNode& node) {
-  const LinkedGraph& subgraph = node.subgraph("body");
-  const Values initial = node.inputs(2);
+/// The body's inputs before the carried ones. Either may be declared as a vector of one element.
+Values counters(const LinkedGraph& subgraph, Value iteration) {
+  Values values = {iteration, scalar(iteration.graph(), DType::boolean, 1)};
+  for (size_t i = 0; i < values.size(); ++i) {
+    const auto& shape = subgraph.proto->inputs[i].type.shape;
+    values[i] = reshape(values[i], Dims(shape ? shape->size() : 0, 1));
+  }
+  return values;
+}
+
+/// Given a limit but no condition to start with, a loop ignores its body's condition too.
+bool heeds_condition(const OnnxNode& node) { return node.has_input(1) || !node.has_input(0); }
+
+Values rolled_loop(OnnxNode& node, const LinkedGraph& subgraph, const Values& initial) {
   const size_t count = initial.size();
-  require(subgraph.inputs.size() == count + 2 && subgraph.outputs.size() > count,
-          "the body's inputs and outputs do not suit {} carried values", count);
-  // The iteration and the condition may be declared as vectors of one element.
-  const auto as_declared = [&](Value x, size_t index) {
-    const auto& shape = subgraph.proto->inputs[index].type.shape;
-    return reshape(x, Dims(shape ? shape->size() : 0, 1));
-  };
   std::vector<bool> wrapped(count);
   const auto build = [&](LoopBody& body) {
-    const Values counters = {as_declared(body.iteration, 0), as_declared(scalar(body.graph(), DType::boolean, 1), 1)};
-    const Values results = body.call(subgraph, counters + body.carried);
+    const Values results = body.call(subgraph, counters(subgraph, body.iteration) + body.carried);
     LoopStep step{take(results, 1, count + 1), take(results, count + 1, results.size())};
-    // Without a condition to start with, the body's is ignored too.
-    if (node.has_input(1) || !node.has_input(0)) step.proceed = reshape(results[0], {});
+    if (heeds_condition(node)) step.proceed = reshape(results[0], {});
     for (size_t i = 0; i < count; ++i) {
       // What goes in as an optional may come out as a plain value.
       wrapped[i] = initial[i].dtype() == DType::optional && step.carried[i].dtype() != DType::optional;
@@ -121,6 +123,42 @@ Values loop(OnnxNode& node) {
     if (wrapped[i]) results[i] = apply(Unwrap{}, {results[i]});
   }
   return results;
+}
+
+/// A copy of the body for each iteration, if there are known to be a few.
+std::optional<Values> unrolled_loop(OnnxNode& node, const LinkedGraph& subgraph, Values carried) {
+  constexpr int64_t max_iterations = 64;
+  const auto number = [&](Value x) -> int64_t {
+    const Tensor known = node.known(x);
+    return known.count() == 1 ? to_ints(known)[0] : 0;
+  };
+  const int64_t iterations = node.has_input(0) ? number(node.input(0)) : 0;
+  if (iterations < 1 || iterations > max_iterations) return std::nullopt;
+  std::vector<Values> stacks(subgraph.outputs.size() - carried.size() - 1);
+  Value proceed = node.optional_input(1);
+  for (int64_t i = 0; i < iterations; ++i) {
+    if (heeds_condition(node) && number(proceed) == 0) return std::nullopt;
+    const Values results = inline_subgraph(node, subgraph, counters(subgraph, size_value(node.graph(), i)) + carried);
+    proceed = results[0];
+    carried = take(results, 1, carried.size() + 1);
+    for (size_t k = 0; k < stacks.size(); ++k) stacks[k].push_back(unsqueeze(results[1 + carried.size() + k], {0}));
+  }
+  for (const Values& stack : stacks) carried.push_back(concat(stack, 0));
+  return carried;
+}
+
+Values loop(OnnxNode& node) {
+  const LinkedGraph& subgraph = node.subgraph("body");
+  const Values initial = node.inputs(2);
+  require(subgraph.inputs.size() == initial.size() + 2 && subgraph.outputs.size() > initial.size(),
+          "the body's inputs and outputs do not suit {} carried values", initial.size());
+  try {
+    return rolled_loop(node, subgraph, initial);
+  } catch (const Error&) {
+    // Ranks and axes may then differ from one iteration to the next.
+    if (std::optional<Values> results = unrolled_loop(node, subgraph, initial)) return *results;
+    throw;
+  }
 }
 
 // ---- Scan ----

@@ -209,21 +209,44 @@ Value space_to_depth(OnnxNode& node) {
 
 /// No axis is this long, so a bound beyond it means the very end.
 constexpr int64_t endless = int64_t{1} << 56;
+/// A bound such as INT32_MAX is meant to be beyond the end too.
+constexpr int64_t huge = 1'000'000'000;
 
 /// A slice's bound as an index from `lowest` to `highest`, on an axis of `size` elements.
 Dim resolve_bound(const OnnxNode& node, const Dim& bound, const Dim& size, const Dim& lowest, const Dim& highest) {
   if (bound.lowest() >= endless) return highest;
   if (bound.highest() <= -endless) return min(lowest, highest);
-  // A bound that is computed from sizes is meant to be in range, and one such as INT32_MAX to be beyond it.
-  const bool huge = bound.is_static() && std::abs(bound.value()) >= 1'000'000'000;
-  if (huge && bound.value() > 0 && node.assume_zero(max(size - bound, 0))) return highest;
+  if (bound.lowest() >= huge && node.assume_zero(max(size - bound, 0))) return highest;
+  // A bound that is computed from sizes is meant to be in range.
   if (!bound.is_static() && node.assume_zero(min(bound, 0) - max(bound, highest) + highest)) return bound;
   if (!bound.is_static() && node.assume_zero(max(bound, -1) + 1 - min(bound, -size) - size)) return bound + size;
   // Clamping comes before adding, which could overflow.
   return if_negative(bound, min(max(bound, lowest - size) + size, highest), min(bound, highest));
 }
 
+/// The usual slice, in which a start that counts from the end has an end that does too, or none. Its length mentions
+/// the axis's size only once, or the expression would double along a chain of them.
+Value slice_forward(Value x, int axis, int64_t start, int64_t end, int64_t step) {
+  const Dim size = x.dim(axis);
+  if (start < 0) {
+    const Dim tail = min(size, -start), kept = end < 0 ? max(tail + end, 0) : tail;
+    return slice(x, axis, size - tail, ceil_div(kept, step), step);
+  }
+  const Dim last = end >= endless ? size : (end < 0 ? size + end : min(size, end));
+  const Dim count = ceil_div(max(last - start, 0), step);
+  return slice(x, axis, count == 0 ? 0 : start, count, step);
+}
+
 Value slice_axis(const OnnxNode& node, Value x, int axis, const Dim& start, const Dim& end, const Dim& given_step) {
+  const auto within = [](const Dim& number, int64_t lowest) {
+    return number.is_static() && number.value() >= lowest && number.value() < huge;
+  };
+  if (within(start, -huge) && within(given_step, 1) && end.is_static() && end.value() > -huge) {
+    const bool to_end = end.value() >= endless || (end.value() >= huge && node.assume_zero(max(x.dim(axis) - end, 0)));
+    if (to_end || start.value() >= 0 || end.value() < 0) {
+      return slice_forward(x, axis, start.value(), to_end ? endless : end.value(), given_step.value());
+    }
+  }
   const Dim size = x.dim(axis), step = max(min(given_step, int64_t{1} << 40), -(int64_t{1} << 40));
   const Dim highest = size + if_negative(step, -1, 0);
   const Dim first = resolve_bound(node, start, size, 0, highest);

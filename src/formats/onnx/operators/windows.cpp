@@ -101,11 +101,11 @@ Pooling read_pooling(OnnxNode& node, Reduction reduction) {
   Window& window = pooling.op.window;
   for (size_t axis = 0; axis < size.size(); ++axis) {
     const int64_t stride = window.strides[axis];
-    const Dim end = extents[axis] + window.before[axis];
-    const Dim room = end + window.after[axis] - reach(window, axis, size[axis]);
-    const Dim last_start = ceil_div(room, stride) * stride;
-    // A window that would start beyond the input is dropped.
-    pooling.overhang[axis] = if_negative(last_start - end, last_start - room, 0);
+    const Dim span = reach(window, axis, size[axis]);
+    const Dim room = extents[axis] + window.before[axis] + window.after[axis] - span;
+    // Padding that rounds the number of windows up, but not so much that one starts beyond the input.
+    const Dim most = max(span - 1 - window.after[axis], 0);
+    pooling.overhang[axis] = min(room.is_static() ? mod(-room, stride) : stride - 1, most);
     window.after[axis] = window.after[axis] + pooling.overhang[axis];
   }
   return pooling;
@@ -190,7 +190,9 @@ Window read_window(OnnxNode& node, const Dims& extents, const Dims& size) {
   for (size_t axis = 0; axis < extents.size(); ++axis) {
     const int64_t stride = window.strides[axis];
     const Dim last_start = (ceil_div(extents[axis], stride) - 1) * stride;
-    const Dim total = max(last_start + reach(window, axis, size[axis]) - extents[axis], 0);
+    const Dim span = reach(window, axis, size[axis]), lacking = last_start + span - extents[axis];
+    // Without the maximum, where it cannot matter, the result's size simplifies.
+    const Dim total = span.lowest() >= stride ? lacking : max(lacking, 0);
     window.before[axis] = floor_div(total + (auto_pad == AutoPad::same_upper ? 0 : 1), 2);
     window.after[axis] = total - window.before[axis];
   }
