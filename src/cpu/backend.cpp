@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "cpu/chain.h"
 #include "cpu/program.h"
 
 namespace camshaft {
@@ -13,21 +14,25 @@ namespace {
 
 class CpuSequence final : public Sequence {
  public:
-  explicit CpuSequence(std::vector<Launch*> launches) : launches_(std::move(launches)) {}
+  CpuSequence(const Device& device, const std::vector<Launch*>& launches)
+      : launches_(link_chains(device, launches, chains_)) {}
 
   void run(const Frame& frame) override {
-    for (Launch* launch : launches_) static_cast<CpuLaunch*>(launch)->run(frame);
+    for (CpuLaunch* launch : launches_) launch->run(frame);
   }
 
  private:
-  std::vector<Launch*> launches_;
+  std::vector<std::unique_ptr<CpuLaunch>> chains_;
+  std::vector<CpuLaunch*> launches_;
 };
 
 /// Does everything at once, so there is never anything to wait for.
 class CpuStream final : public Stream {
  public:
+  explicit CpuStream(const Device& device) : device_(device) {}
+
   std::unique_ptr<Sequence> sequence(std::vector<Launch*> launches) override {
-    return std::make_unique<CpuSequence>(std::move(launches));
+    return std::make_unique<CpuSequence>(device_, launches);
   }
   void upload(void* to, const void* from, size_t bytes) override { copy(to, from, bytes); }
   void download(void* to, const void* from, size_t bytes) override { copy(to, from, bytes); }
@@ -40,6 +45,9 @@ class CpuStream final : public Stream {
     work();
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
+
+ private:
+  const Device& device_;
 };
 
 bool holds_objects(const Step& step) {
@@ -79,7 +87,7 @@ class CpuBackend final : public Backend {
   }
 
   std::shared_ptr<void> allocate(size_t bytes) override { return allocate_host(bytes); }
-  std::unique_ptr<Stream> create_stream() override { return std::make_unique<CpuStream>(); }
+  std::unique_ptr<Stream> create_stream() override { return std::make_unique<CpuStream>(device_); }
 
  private:
   Device device_;

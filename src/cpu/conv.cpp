@@ -66,6 +66,8 @@ class ConvLaunch final : public GemmLaunch {
           words < few_words && conv.groups == 1 && axes[2].taps > 1 && axes[2].dilation == 1 && axes[2].step == words;
       window_.emplace(axes, left_.strides()[0], words, left_.zero(), join);
     }
+    if (step.inputs[1].is_weight)
+      offer_bands(step, result, axes, element_count(filters) * int64_t{sizeof(float)}, left_.is_copied());
     plan();
   }
 };
@@ -87,7 +89,8 @@ class TransposedConvLaunch final : public CpuLaunch {
   }
 
   void run(const Frame& frame) override {
-    const float* input = left_.prepare(frame);
+    left_.prepare(frame);
+    const float* input = left_.data(frame);
     right_.prepare(frame);
     const int64_t width = axes_[2].results, pieces = ceil_div(width, piece_), channels = result_.back();
     const int64_t lines = result_[0] * axes_[0].results * axes_[1].results;

@@ -86,12 +86,11 @@ LeftFactor::LeftFactor(CpuLaunch& launch, const Operand& operand, const SizeValu
   }
 }
 
-const float* LeftFactor::prepare(const Frame& frame) const {
-  if (!copy_) return array_.data<float>(frame);
+void LeftFactor::prepare(const Frame& frame) const {
+  if (!copy_) return;
   auto* copied = copied_.in<float>(frame);
   if (bytes_to_clear_ != 0) std::memset(copied, 0, bytes_to_clear_);
   copy_->run(frame, copied);
-  return copied;
 }
 
 float LeftFactor::zero() const { return std::bit_cast<float>(shifted_ ? 0x80808080U : 0U); }

@@ -16,8 +16,10 @@ class LeftFactor {
   /// Each of the `groups` along the last axis starts at a whole word.
   LeftFactor(CpuLaunch& launch, const Operand& operand, const SizeValues& sizes, Format format, int64_t groups = 1);
 
-  /// Makes the copy, if one is needed, and returns the first word.
-  const float* prepare(const Frame& frame) const;
+  bool is_copied() const { return copy_.has_value(); }
+  /// Makes the copy, if one is needed.
+  void prepare(const Frame& frame) const;
+  const float* data(const Frame& frame) const { return copy_ ? copied_.in<float>(frame) : array_.data<float>(frame); }
 
   /// The last axis, and all strides, count words.
   const Shape& shape() const { return shape_; }

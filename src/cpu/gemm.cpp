@@ -18,7 +18,7 @@ double product_seconds(const Routines& routines, double multiplications, double 
 
 GemmLaunch::GemmLaunch(const Device& device, const Step& step, const SizeValues& sizes, const RightFactor& right,
                        int64_t groups)
-    : CpuLaunch(device),
+    : BandedLaunch(device),
       left_(*this, step.inputs[0], sizes, right.format(), groups),
       right_(*this, right, sizes, step.outputs[0].shape.end()[-2].evaluate(sizes)),
       epilogue_(*this, step, sizes, Epilogue::Finishes::yes),
@@ -28,9 +28,9 @@ void GemmLaunch::plan() {
   batch_.merge(0, batch_.rank());
   plan_chunks();
   plan_tasks();
-  const int64_t most_rows = ceil_div(ceil_div(rows_, tile_rows), row_blocks_) * tile_rows;
-  if (window_) window_->reserve(*this, most_rows);
-  epilogue_.reserve(*this, most_rows * ceil_div(right_.panels().count(), column_blocks_) * routines.panel_width);
+  most_rows_ = ceil_div(ceil_div(rows_, tile_rows), row_blocks_) * tile_rows;
+  if (window_) window_->reserve(*this, most_rows_);
+  epilogue_.reserve(*this, most_rows_ * ceil_div(right_.panels().count(), column_blocks_) * routines.panel_width);
 }
 
 void GemmLaunch::plan_chunks() {
@@ -95,17 +95,22 @@ GemmLaunch::Task GemmLaunch::task_at(int64_t index) const {
   const int64_t tiles = ceil_div(rows_, tile_rows), panels = right_.panels().count();
   const int64_t row = tiles * row_block / row_blocks_ * tile_rows;
   const int64_t end = std::min(rows_, tiles * (row_block + 1) / row_blocks_ * tile_rows);
-  return {batch,     batch_.offset(right_matrix, batch),     row,
-          end - row, panels * column_block / column_blocks_, panels * (column_block + 1) / column_blocks_};
+  return {index,
+          batch,
+          batch_.offset(right_matrix, batch),
+          row,
+          end - row,
+          panels * column_block / column_blocks_,
+          panels * (column_block + 1) / column_blocks_};
 }
 
 /// Has a product prefetch the part of the right factor that this thread is likely to need next.
-void GemmLaunch::aim_ahead(Product& product, int64_t index, const Task& task, size_t chunk, int64_t panel) const {
+void GemmLaunch::aim_ahead(Product& product, const Task& task, size_t chunk, int64_t panel) const {
   int64_t matrix = task.matrix;
   if (++panel == task.end_panel) {
     panel = task.first_panel;
     if (++chunk == chunks_.size()) {
-      const Task next = index + 1 < tasks_ ? task_at(index + 1) : task;
+      const Task next = task.index + 1 < tasks_ ? task_at(task.index + 1) : task;
       matrix = next.matrix;
       panel = next.first_panel;
       chunk = 0;
@@ -116,8 +121,8 @@ void GemmLaunch::aim_ahead(Product& product, int64_t index, const Task& task, si
   product.upcoming_words = chunks_[chunk].segments * chunks_[chunk].depth * stride;
 }
 
-void GemmLaunch::run_task(const Frame& frame, const float* left, int64_t index, int thread) const {
-  const Task task = task_at(index);
+void GemmLaunch::run_task(const Frame& frame, const Task& task, int thread) const {
+  const float* left = left_.data(frame);
   const Panels& panels = right_.panels();
   const int64_t start = batch_.offset(left_start, task.batch), left_edge = panels.column(task.first_panel);
   const Block block{batch_.offset(first_row, task.batch) + task.row, task.rows,
@@ -145,7 +150,7 @@ void GemmLaunch::run_task(const Frame& frame, const float* left, int64_t index, 
       product.c = sums.row<float>(0) + column;
       if (is_last) product.finish = epilogue_.finish(frame, block.row, block.column + column);
       if (is_last && panels.is_shifted()) product.finish.bias = right + panels.depth() * product.b_stride;
-      aim_ahead(product, index, task, i, panel);
+      if (task.index >= 0) aim_ahead(product, task, i, panel);
       multiply_(product);
       if (is_last)
         epilogue_.complete(frame, {block.row, block.rows, block.column + column, product.columns},
@@ -154,13 +159,26 @@ void GemmLaunch::run_task(const Frame& frame, const float* left, int64_t index, 
   }
 }
 
-void GemmLaunch::run(const Frame& frame) {
-  const float* left = left_.prepare(frame);
+void GemmLaunch::begin(const Frame& frame) {
+  left_.prepare(frame);
   right_.prepare(frame);
+}
+
+void GemmLaunch::run_lines(const Frame& frame, int64_t line, int64_t lines, int thread) const {
+  const int64_t first = line * bands()->line_pixels, rows = lines * bands()->line_pixels;
+  const int64_t step = ceil_div(rows, ceil_div(rows, most_rows_));
+  for (int64_t row = 0; row < rows; row += step) {
+    for (int64_t group = 0; group < batch_.shape[0]; ++group)
+      run_task(frame, {-1, group, group, first + row, std::min(step, rows - row), 0, right_.panels().count()}, thread);
+  }
+}
+
+void GemmLaunch::run(const Frame& frame) {
+  begin(frame);
   if (is_small_) {
-    for (int64_t index = 0; index < tasks_; ++index) run_task(frame, left, index, 0);
+    for (int64_t index = 0; index < tasks_; ++index) run_task(frame, task_at(index), 0);
   } else {
-    pool.run(tasks_, [&](int64_t index, int thread) { run_task(frame, left, index, thread); });
+    pool.run(tasks_, [&](int64_t index, int thread) { run_task(frame, task_at(index), thread); });
   }
 }
 

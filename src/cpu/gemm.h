@@ -1,17 +1,19 @@
 // Matrix products at large: cutting them into cache-sized tasks, for `MatMul` and for convolution alike.
 #pragma once
 
+#include "cpu/chain.h"
 #include "cpu/factors.h"
-#include "cpu/window.h"
 
 namespace camshaft::cpu {
 
 /// The seconds that one core takes over a product's multiplications and the bytes that it fetches, roughly.
 double product_seconds(const Routines& routines, double multiplications, double bytes);
 
-class GemmLaunch : public CpuLaunch {
+class GemmLaunch : public BandedLaunch {
  public:
   void run(const Frame& frame) final;
+  void begin(const Frame& frame) final;
+  void run_lines(const Frame& frame, int64_t line, int64_t lines, int thread) const final;
 
  protected:
   /// The last axis of the left factor has `groups` parts, each with its own right matrix and columns of the output.
@@ -37,20 +39,21 @@ class GemmLaunch : public CpuLaunch {
     int64_t right_row;
   };
   struct Task {
+    int64_t index;  ///< -1 for a task that is no part of the plan.
     int64_t batch, matrix, row, rows, first_panel, end_panel;
   };
 
   void plan_chunks();
   void plan_tasks();
   Task task_at(int64_t index) const;
-  void aim_ahead(Product& product, int64_t index, const Task& task, size_t chunk, int64_t panel) const;
-  void run_task(const Frame& frame, const float* left, int64_t index, int thread) const;
+  void aim_ahead(Product& product, const Task& task, size_t chunk, int64_t panel) const;
+  void run_task(const Frame& frame, const Task& task, int thread) const;
 
   RightFactor::Bound right_;
   Epilogue epilogue_;
   void (*multiply_)(const Product&);
   std::vector<Chunk> chunks_;
-  int64_t row_blocks_ = 1, column_blocks_ = 1, tasks_ = 0;
+  int64_t row_blocks_ = 1, column_blocks_ = 1, tasks_ = 0, most_rows_ = 0;
   bool is_small_ = false;
 };
 

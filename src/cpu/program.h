@@ -103,6 +103,7 @@ class Epilogue {
   Finish finish(const Frame& frame, int64_t row, int64_t column) const;
   /// Runs what is left of the epilogue.
   void complete(const Frame& frame, const Block& block, Rows sums, int thread) const;
+  bool has_residual() const { return residual_.has_value(); }
   bool has_rest() const { return rest_.has_value(); }
 
  private:

@@ -82,6 +82,18 @@ struct Sweep {
   Finish finish;
 };
 
+/// Some lines of a depthwise convolution of one image, by a square window without dilation. Steps count floats.
+struct Slide {
+  const float* image;  ///< Up to a vector is read beyond each pixel's channels.
+  int64_t height, width, line_step, step;
+  int64_t top, left;  ///< Where the first window starts; negative in the padding.
+  int64_t lines, line_pixels, channels;
+  const float* weights;  ///< As for a `Sweep`.
+  float* out;
+  Finish finish;  ///< Without a residual.
+};
+using Slider = void (*)(const Slide&);
+
 /// exp(t - max(t)) in place along each row, where t = x * scale + mask. A row of minus infinities gives zeros.
 struct Exponentials {
   float* x = nullptr;
@@ -129,6 +141,8 @@ struct Routines {
   void (*weighted_sweep)(const Sweep&);
   void (*sum_sweep)(const Sweep&);
   void (*max_sweep)(const Sweep&);
+  /// Null for all but the commonest windows.
+  Slider (*slider)(int64_t window, int64_t stride);
   WinogradRoutines winograd2, winograd4;
 
   void (*exponentials)(const Exponentials&);

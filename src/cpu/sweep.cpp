@@ -1,8 +1,8 @@
 // Windows that keep channels apart: depthwise convolution and pooling.
 #include <algorithm>
 
+#include "cpu/chain.h"
 #include "cpu/factors.h"
-#include "cpu/window.h"
 
 namespace camshaft::cpu {
 namespace {
@@ -36,48 +36,49 @@ Packing depthwise_packing(const Shape& shape, int64_t lanes) {
   return {"depthwise", DType::f32, words * sizeof(float), pack, unpack};
 }
 
-class SweepLaunch final : public CpuLaunch {
+class SweepLaunch final : public BandedLaunch {
  public:
   /// A pool has no weights.
   SweepLaunch(const Device& device, const Step& step, const SizeValues& sizes, const float* weights = nullptr)
-      : CpuLaunch(device),
+      : BandedLaunch(device),
         pool_op_(step.as<Pool>()),
         weights_(weights),
         result_(evaluate(step.outputs[0].shape, sizes)),
         input_(*this, step.inputs[0], sizes, Format::f32),
         epilogue_(*this, step, sizes, is(Reduction::mean) ? Epilogue::Finishes::no : Epilogue::Finishes::yes),
-        window_(axes(step, sizes), input_.strides()[0], result_.back(), is(Reduction::max) ? -infinity : 0) {
-    constexpr int64_t table_entries = 1024, block_sums = 8192;
-    const int64_t fitting =
-        std::min(table_entries / std::max<int64_t>(window_.segments(), 1), block_sums / result_.back());
-    block_rows_ = std::max<int64_t>(fitting / 4, 1) * 4;
-    window_.reserve(*this, block_rows_);
+        axes_(axes(step, sizes)),
+        window_(axes_, input_.strides()[0], result_.back(), is(Reduction::max) ? -infinity : 0),
+        slider_(find_slider()) {
+    offer_bands(step, result_, axes_, 0, input_.is_copied());
+    if (slider_ != nullptr) {
+      constexpr int64_t block_sums = 16384;
+      block_rows_ = std::clamp<int64_t>(block_sums / (result_[2] * result_[3]), 2, 8) * result_[2];
+    } else {
+      constexpr int64_t table_entries = 1024, block_sums = 8192;
+      const int64_t fitting =
+          std::min(table_entries / std::max<int64_t>(window_.segments(), 1), block_sums / result_.back());
+      block_rows_ = std::max<int64_t>(fitting / 4, 1) * 4;
+      window_.reserve(*this, block_rows_);
+    }
     epilogue_.reserve(*this, block_rows_ * result_.back());
     if (is(Reduction::mean)) factors_ = reserve_for_each_thread(block_rows_ * int64_t{sizeof(float)});
   }
 
+  void begin(const Frame& frame) override { input_.prepare(frame); }
+
+  void run_lines(const Frame& frame, int64_t line, int64_t lines, int thread) const override {
+    run_pixels(frame, line * result_[2], (line + lines) * result_[2], thread);
+  }
+
   void run(const Frame& frame) override {
-    const float* input = input_.prepare(frame);
-    const int64_t channels = result_.back(), pixels = element_count(result_) / channels, taps = window_.segments();
-    const auto routine =
-        pool_op_ == nullptr ? routines.weighted_sweep : (is(Reduction::max) ? routines.max_sweep : routines.sum_sweep);
-    share(ceil_div(pixels, block_rows_), block_rows_ * channels * taps / 4,
-          [&](int64_t begin, int64_t end, int thread) {
-            for (int64_t row = begin * block_rows_; row < end * block_rows_; row += block_rows_) {
-              const Block block{row, std::min(block_rows_, pixels - row), 0, channels};
-              const Rows sums = epilogue_.sums(frame, block, thread);
-              const Sweep sweep{window_.fill(frame, input, row, block.rows, thread),
-                                taps,
-                                block.rows,
-                                channels,
-                                weights_,
-                                sums.row<float>(0),
-                                epilogue_.finish(frame, row, 0)};
-              routine(sweep);
-              if (is(Reduction::mean)) divide(sweep, factors_.in<float>(frame, thread));
-              epilogue_.complete(frame, block, sums, thread);
-            }
-          });
+    begin(frame);
+    const int64_t pixels = element_count(result_) / result_.back(),
+                  unit = slider_ != nullptr ? result_[2] : block_rows_;
+    // Sliding is quickest over several lines at a time.
+    const int64_t elements = unit * result_.back() * (slider_ != nullptr ? 1 : window_.segments()) / 2;
+    share(ceil_div(pixels, unit), elements, [&](int64_t begin, int64_t end, int thread) {
+      run_pixels(frame, begin * unit, std::min(end * unit, pixels), thread);
+    });
   }
 
  private:
@@ -89,6 +90,55 @@ class SweepLaunch final : public CpuLaunch {
     const Shape filters = to_shape(step.inputs[1].shape);
     return window_axes(step.as<Conv>()->window, sizes, input_.shape(), input_.strides(), result_,
                        std::span(filters).subspan(1, filters.size() - 2));
+  }
+
+  Slider find_slider() const {
+    const WindowAxis &y = axes_[1], &x = axes_[2];
+    const bool is_square =
+        result_.size() == 4 && y.taps == x.taps && y.stride == x.stride && y.dilation == 1 && x.dilation == 1;
+    return is_square && weights_ != nullptr && !epilogue_.has_residual() ? routines.slider(x.taps, x.stride) : nullptr;
+  }
+
+  void run_pixels(const Frame& frame, int64_t begin, int64_t end, int thread) const {
+    const int64_t image_pixels = axes_[1].results * axes_[2].results;
+    for (Block block{begin, 0, 0, result_.back()}; block.row < end; block.row += block.rows) {
+      block.rows = std::min(block_rows_, end - block.row);
+      if (slider_ != nullptr) block.rows = std::min(block.rows, image_pixels - block.row % image_pixels);
+      const Rows sums = epilogue_.sums(frame, block, thread);
+      if (slider_ != nullptr)
+        slide(frame, block, sums.row<float>(0));
+      else
+        sweep(frame, block, sums.row<float>(0), thread);
+      epilogue_.complete(frame, block, sums, thread);
+    }
+  }
+
+  void slide(const Frame& frame, const Block& block, float* sums) const {
+    const WindowAxis &y = axes_[1], &x = axes_[2];
+    const int64_t line = block.row / x.results;
+    slider_({.image = input_.data(frame) + line / y.results * input_.strides()[0],
+             .height = y.size,
+             .width = x.size,
+             .line_step = y.step,
+             .step = x.step,
+             .top = line % y.results * y.stride - y.before,
+             .left = -x.before,
+             .lines = block.rows / x.results,
+             .line_pixels = x.results,
+             .channels = block.columns,
+             .weights = weights_,
+             .out = sums,
+             .finish = epilogue_.finish(frame, block.row, 0)});
+  }
+
+  void sweep(const Frame& frame, const Block& block, float* sums, int thread) const {
+    const float* const* table = window_.fill(frame, input_.data(frame), block.row, block.rows, thread);
+    const Sweep sweep{
+        table, window_.segments(), block.rows, block.columns, weights_, sums, epilogue_.finish(frame, block.row, 0)};
+    if (pool_op_ == nullptr) return routines.weighted_sweep(sweep);
+    if (is(Reduction::max)) return routines.max_sweep(sweep);
+    routines.sum_sweep(sweep);
+    if (is(Reduction::mean)) divide(sweep, factors_.in<float>(frame, thread));
   }
 
   /// Divides each pixel's sums by the number of its taps that are not padding.
@@ -107,7 +157,9 @@ class SweepLaunch final : public CpuLaunch {
   Shape result_;
   LeftFactor input_;
   Epilogue epilogue_;
+  WindowAxes axes_;
   WindowTable window_;
+  Slider slider_;  ///< A quicker routine, for the commonest windows.
   int64_t block_rows_;
   Region factors_;
 };

@@ -91,7 +91,8 @@ class WinogradLaunch final : public CpuLaunch {
   }
 
   void run(const Frame& frame) override {
-    const float* input = input_.prepare(frame);
+    input_.prepare(frame);
+    const float* input = input_.data(frame);
     prepared_.forget();
     pool.run(blocks_ * panels_.count(), [&](int64_t task, int thread) {
       const int64_t block = task / panels_.count(), panel = task % panels_.count();

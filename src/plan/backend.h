@@ -83,7 +83,7 @@ class Sequence {
 class Stream {
  public:
   virtual ~Stream() = default;
-  /// The launches outlive the sequence.
+  /// The launches outlive the sequence. Their `scratch_bytes` may grow in this call.
   virtual std::unique_ptr<Sequence> sequence(std::vector<Launch*> launches) = 0;
   /// The host's memory may be reused as soon as this returns.
   virtual void upload(void* to, const void* from, size_t bytes) = 0;

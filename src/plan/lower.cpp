@@ -315,6 +315,18 @@ class Lowering {
   ValueMap<std::vector<Operand>> copies_;
 };
 
+void mark_single_readers(Plan& plan) {
+  std::vector<int> readers(plan.buffers.size());
+  for (const auto& planned : plan.steps) {
+    for (const Operand* operand : planned->step.operands()) ++readers[operand->buffer];
+  }
+  for (const auto& planned : plan.steps) {
+    if (planned->step.outputs.empty()) continue;
+    const int buffer = planned->step.outputs[0].buffer;
+    planned->step.has_one_reader = readers[buffer] == 1 && plan.buffers[buffer].role == Buffer::Role::temporary;
+  }
+}
+
 /// Replaces the composite nodes that have no kernel. Returns whether there were any.
 bool decompose_fallbacks(Plan& plan) {
   Graph& graph = *plan.graph;
@@ -346,6 +358,7 @@ void lower(Plan& plan, const PlanOptions& options) {
     plan.steps.clear();
     Lowering(plan, options).run();
   } while (decompose_fallbacks(plan));
+  mark_single_readers(plan);
 }
 
 }  // namespace camshaft

@@ -58,10 +58,11 @@ Segment::Binding Segment::bind(const SizeValues& sizes) const {
     }
     if (is_empty) continue;
     launches.push_back(binding.launches.emplace_back(planned->choice_for(sizes).kernel->bind(sizes)).get());
-    binding.scratch_bytes = std::max(binding.scratch_bytes, launches.back()->scratch_bytes());
   }
   std::ranges::sort(binding.buffer_bytes, std::greater(), &std::pair<int, size_t>::second);
   if (!launches.empty()) binding.sequence = stream_.sequence(std::move(launches));
+  for (const auto& launch : binding.launches)
+    binding.scratch_bytes = std::max(binding.scratch_bytes, launch->scratch_bytes());
   return binding;
 }
 

@@ -69,6 +69,8 @@ struct Step {
   std::vector<Operand> outputs;  ///< Dense, at offset 0, and never overlapping an operand.
   Precision precision = Precision::fp32;
   std::vector<const Node*> nodes;  ///< All that the step computes, for reports.
+  /// Whether just one operand in the plan reads the first output, so that a sequence need not write it to its buffer.
+  bool has_one_reader = false;
 
   /// The anchor's op as a `T`, or null.
   template <class T>

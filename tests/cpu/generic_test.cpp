@@ -34,7 +34,7 @@ std::vector<Function> functions_of(DType dtype) {
 TEST(Elementwise, FloatFunctionsOverTheWholeRange) {
   for (const Function function : functions_of(DType::f32)) {
     SCOPED_TRACE(to_string(function));
-    Model m;
+    TestGraph m;
     const Value x = m.input(all_kinds_of_float());
     m.output(arity(function) == 1 ? apply(function, x) : apply(function, x, unsqueeze(slice(x, 0, 0, 9), {1})));
     // Errors are relative to the result, except in the tails of the functions that saturate at zero.
@@ -48,7 +48,7 @@ TEST(Elementwise, FunctionsOfEveryType) {
   using enum DType;
   for (const DType dtype : {boolean, i4, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f64}) {
     SCOPED_TRACE(to_string(dtype));
-    Model m;
+    TestGraph m;
     const Value a = m.input({7, 19}, dtype);
     const Value small = m.input(Tensor::of<int64_t>({7, 1}, {0, 1, -1, 2, 5, 9, 40}).cast(dtype));
     for (const Function function : functions_of(dtype))
@@ -65,7 +65,7 @@ TEST(Elementwise, Casts) {
   const auto types = {boolean, u4, i8, u8, i16, i32, u32, i64, f8e4m3fn, f16, bf16, f32, f64};
   for (const DType from : types) {
     SCOPED_TRACE(to_string(from));
-    Model m;
+    TestGraph m;
     const Value x = is_floating(from) ? m.input(all_kinds_of_float().cast(from)) : m.input({77}, from);
     for (const DType to : types) m.output(cast(cast(x, to, to == f8e4m3fn), f64));
     expect_matches(m, {.tolerance = 0});
@@ -75,7 +75,7 @@ TEST(Elementwise, Casts) {
 TEST(Elementwise, Strides) {
   for (const DType dtype : {DType::f32, DType::u8, DType::i16, DType::i64}) {
     SCOPED_TRACE(to_string(dtype));
-    Model m;
+    TestGraph m;
     m.output(transpose(m.input({2, 70, 131}, dtype), {0, 2, 1}));
     m.output(channels_last(m.input({2, 3, 21, 22}, dtype)));
     m.output(channels_first(m.input({2, 21, 22, 3}, dtype)));
@@ -90,7 +90,7 @@ TEST(Elementwise, Strides) {
 }
 
 TEST(Elementwise, LongProgramsAndQuantization) {
-  Model m;
+  TestGraph m;
   const Value x = m.input({33, 47}), e = exp(x), t = tanh(e + m.weight({47}));
   m.output(where(less(x, t), pow(e, 3) * t, pow(x, 2) - e) / (sqrt(e) + abs(m.input({33, 1}))));
   const Value scale = abs(m.input({47})) / 100;
@@ -105,7 +105,7 @@ TEST(Elementwise, LongProgramsAndQuantization) {
 TEST(Rows, SoftmaxAndNorm) {
   for (const int64_t columns : {1, 7, 64, 389, 2500}) {
     SCOPED_TRACE(columns);
-    Model m;
+    TestGraph m;
     const Value x = m.input({2, 9, columns});
     m.output(softmax(x * 20 + m.input({2, 1, columns})));
     m.output(softmax(x, 1));
@@ -113,7 +113,7 @@ TEST(Rows, SoftmaxAndNorm) {
     m.output(cast(normalize(x, -1, 0.1, false), DType::f16));
     expect_matches(m, {.tolerance = 1e-5});
   }
-  Model m;
+  TestGraph m;
   const Value x =
       m.input(Tensor::of<float>({5, 2}, {-INFINITY, -INFINITY, -INFINITY, 3e38f, INFINITY, 0, 0, NAN, -3e38f, -3e38f}));
   m.output(softmax(x));
@@ -135,7 +135,7 @@ TEST(Rows, Reductions) {
                                     {{3, 0}, {1}},
                                     {{6, 1}, {1}}}) {
     SCOPED_TRACE(format("{} over {}", shape, axes));
-    Model m;
+    TestGraph m;
     for (const Reduction reduction :
          {Reduction::sum, Reduction::mean, Reduction::product, Reduction::min, Reduction::max}) {
       m.output(reduce(reduction, m.input(shape, DType::f64) / 100 + 1, axes));
@@ -146,13 +146,13 @@ TEST(Rows, Reductions) {
     m.output(reduce(Reduction::max, m.input(shape, DType::u8), axes));
     expect_matches(m);
   }
-  Model m;
+  TestGraph m;
   m.output(reduce(Reduction::mean, channels_first(m.input({2, 7, 7, 200})), {2, 3}));
   expect_matches(m);
 }
 
 TEST(Lines, ScansSortsAndRandomNumbers) {
-  Model m;
+  TestGraph m;
   const Value ties = m.input(Tensor::of<float>({3, 4}, {1, NAN, 1, NAN, -0.0f, 0, -2, -2, 5, 5, -INFINITY, 5}));
   for (const Value x :
        {ties, transpose(m.input({3, 40, 90}), {2, 0, 1}), m.input({5, 6}, DType::i64), m.input({5, 6}, DType::i32)}) {
@@ -169,7 +169,7 @@ TEST(Lines, ScansSortsAndRandomNumbers) {
 
 TEST(Movement, ConcatAndPad) {
   for (const DType dtype : {DType::f32, DType::u8, DType::i64}) {
-    Model m;
+    TestGraph m;
     const Value x = m.input({3, 5, 4}, dtype);
     m.output(concat({x, m.input({3, 0, 4}, dtype), transpose(m.input({4, 2, 3}, dtype), {2, 1, 0})}, 1));
     m.output(concat({m.input({9, 1}, dtype), m.input({9, 1}, dtype), m.input({9, 20}, dtype)}, 1));
@@ -184,7 +184,7 @@ TEST(Movement, ConcatAndPad) {
 
 TEST(Movement, GathersAndScatters) {
   for (const DType dtype : {DType::f32, DType::i64}) {
-    Model m;
+    TestGraph m;
     const Value x = m.input({4, 6, 5}, dtype);
     m.output(gather(m.weight({50, 300}, dtype), m.indices({2, 40}, 50), 0));
     m.output(gather(m.input({700, 9}, dtype), cast(m.indices({11}, 9), DType::i32), 1));
@@ -202,7 +202,7 @@ TEST(Movement, GathersAndScatters) {
 
 TEST(Movement, AnIndexOutOfRangeIsAnError) {
   for (const int64_t index : {int64_t{4}, int64_t{-5}, INT64_MIN}) {
-    Model m;
+    TestGraph m;
     m.output(gather(m.input({3, 4}), m.input(Tensor::of<int64_t>({2}, {0, index})), 1));
     try {
       run(m);

@@ -30,16 +30,24 @@ void operator delete(void* memory, size_t) noexcept { std::free(memory); }
 namespace camshaft::cpu_test {
 namespace {
 
-/// A copy that ends where an inaccessible page begins.
+constexpr char filler = 0x55;
+
+/// A copy that is followed by the padding that kernels may read, and then by an inaccessible page.
 Tensor fenced(const Tensor& tensor) {
-  const int64_t page = sysconf(_SC_PAGESIZE), bytes = round_up(static_cast<int64_t>(tensor.bytes()), page);
+  const size_t page = sysconf(_SC_PAGESIZE), padded = tensor.bytes() + memory_alignment;
+  const size_t bytes = (padded + page - 1) / page * page;
   auto* memory =
       static_cast<char*>(mmap(nullptr, bytes + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   mprotect(memory + bytes, page, PROT_NONE);
-  char* data = memory + bytes - tensor.bytes();
-  std::memcpy(data, tensor.data(), tensor.bytes());
+  std::memset(memory, filler, bytes);
+  std::memcpy(memory + bytes - padded, tensor.data(), tensor.bytes());
   const std::shared_ptr<void> owner(memory, [=](void* mapped) { munmap(mapped, bytes + page); });
-  return Tensor::borrow(tensor.dtype(), tensor.shape(), data, owner);
+  return Tensor::borrow(tensor.dtype(), tensor.shape(), memory + bytes - padded, owner);
+}
+
+bool has_intact_padding(const Tensor& tensor) {
+  const char* end = static_cast<const char*>(tensor.data()) + tensor.bytes();
+  return std::all_of(end, end + memory_alignment, [](char byte) { return byte == filler; });
 }
 
 void expect_close(const Tensor& actual, const Tensor& expected, const Expectation& expectation) {
@@ -70,7 +78,7 @@ void expect_kernels(const Plan& plan, const std::string& tactic) {
 }
 
 /// Runs twice, into tensors like `expected`.
-Tensors run_checked(const Model& model, const std::shared_ptr<Backend>& backend, const Tensors& expected,
+Tensors run_checked(const TestGraph& model, const std::shared_ptr<Backend>& backend, const Tensors& expected,
                     const Expectation& expectation) {
   const auto weights = make_weight_cache(backend);
   const auto plan = make_plan(model.graph, backend, *weights,
@@ -82,51 +90,21 @@ Tensors run_checked(const Model& model, const std::shared_ptr<Backend>& backend,
   for (size_t i = 0; i < model.inputs.size(); ++i) executor.set_input(i, inputs.emplace_back(fenced(model.inputs[i])));
   for (size_t i = 0; i < expected.size(); ++i) {
     Tensor& output = outputs.emplace_back(fenced(expected[i]));
-    std::memset(output.data(), 0x55, output.bytes());
+    std::memset(output.data(), filler, output.bytes());
     executor.set_output(i, output.data(), output.bytes());
   }
   executor.run();
   const int64_t before = allocations;
   executor.run();
   EXPECT_EQ(allocations, before) << "a repeated run allocates";
-  for (size_t i = 0; i < expected.size(); ++i) EXPECT_EQ(executor.output_shape(i), expected[i].shape());
+  for (size_t i = 0; i < expected.size(); ++i) {
+    EXPECT_EQ(executor.output_shape(i), expected[i].shape());
+    EXPECT_TRUE(has_intact_padding(outputs[i])) << "a kernel writes beyond output " << i;
+  }
   return outputs;
 }
 
 }  // namespace
-
-Tensor Model::random(const Shape& shape, DType dtype) {
-  Tensor tensor(is_floating(dtype) ? DType::f32 : DType::i64, shape);
-  const auto draw = [&] { return random_uniform(1, 0, draws_++); };
-  if (is_floating(dtype)) {
-    for (float& x : tensor.values<float>()) x = 2 * draw() - 1;
-  } else {
-    for (int64_t& x : tensor.values<int64_t>()) {
-      const auto bits = static_cast<uint64_t>(draw() * 0x1p24f);
-      x = static_cast<int64_t>(dtype == DType::boolean ? bits % 2 : bits * 0x9e3779b97f4a7c15);
-    }
-  }
-  return tensor.cast(dtype);
-}
-
-Value Model::input(const Tensor& values) {
-  inputs.push_back(values);
-  return graph.add_input(format("x{}", inputs.size()), type_of(values));
-}
-
-Value Model::weight(const Shape& shape, DType dtype) {
-  const Tensor values = random(shape, dtype);
-  return parameter(graph, std::make_shared<Weight>(format("w{}", draws_), values));
-}
-
-Value Model::indices(const Shape& shape, int64_t size) {
-  Tensor values = random(shape, DType::i64);
-  for (int64_t& x : values.values<int64_t>())
-    x = static_cast<int64_t>((static_cast<uint64_t>(x) >> 8) % (2 * size)) - size;
-  return input(values);
-}
-
-void Model::output(Value value) { graph.add_output(format("y{}", graph.outputs().size()), value); }
 
 void use_instruction_set(std::string_view name) { setenv("CAMSHAFT_CPU_ISA", std::string(name).c_str(), 1); }
 
@@ -135,7 +113,7 @@ bool has_instruction_set(std::string_view name) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
 
-void expect_matches(Model& model, const Expectation& expectation) {
+void expect_matches(TestGraph& model, const Expectation& expectation) {
   Evaluation evaluation{.random_seed = 2};  // that of an executor's second run
   const Tensors expected = evaluate(model.graph, model.inputs, evaluation);
   const auto weights = weights_of(model.graph);
@@ -161,7 +139,7 @@ void expect_matches(Model& model, const Expectation& expectation) {
   use_instruction_set("");
 }
 
-Tensors run(const Model& model, int threads) {
+Tensors run(const TestGraph& model, int threads) {
   const auto backend = make_cpu_backend(threads);
   const auto plan = make_plan(model.graph, backend, *make_weight_cache(backend), {});
   const auto stream = backend->create_stream();

@@ -3,31 +3,10 @@
 
 #include <gtest/gtest.h>
 
-#include "graph/builder.h"
 #include "plan/plan.h"
-#include "reference/evaluate.h"
+#include "test_graph.h"
 
 namespace camshaft::cpu_test {
-
-/// A graph under construction, with values for its inputs. Numbers are drawn from a fixed sequence.
-class Model {
- public:
-  /// Floats lie between -1 and 1, and integers cover their type's range.
-  Tensor random(const Shape& shape, DType dtype = DType::f32);
-
-  Value input(const Tensor& values);
-  Value input(const Shape& shape, DType dtype = DType::f32) { return input(random(shape, dtype)); }
-  Value weight(const Shape& shape, DType dtype = DType::f32);
-  /// An input of i64 indices from -size up to size.
-  Value indices(const Shape& shape, int64_t size);
-  void output(Value value);
-
-  Graph graph;
-  Tensors inputs;
-
- private:
-  uint64_t draws_ = 0;
-};
 
 struct Expectation {
   /// An error may be this many times the expected number's magnitude plus `absolute`, which by default is the root
@@ -45,9 +24,9 @@ bool has_instruction_set(std::string_view name);
 
 /// Also expects that no step falls back, that the thread count changes no bit, that a repeated run allocates nothing,
 /// that nothing beyond an input or output is touched, and that packed weights can be recovered.
-void expect_matches(Model& model, const Expectation& expectation = {});
+void expect_matches(TestGraph& model, const Expectation& expectation = {});
 
 /// The outputs of one run.
-Tensors run(const Model& model, int threads = 1);
+Tensors run(const TestGraph& model, int threads = 1);
 
 }  // namespace camshaft::cpu_test

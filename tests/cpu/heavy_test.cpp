@@ -15,7 +15,7 @@ struct ProductSize {
 };
 
 TEST(MatMul, EveryTileShape) {
-  Model m;
+  TestGraph m;
   for (int64_t rows = 1; rows <= 6; ++rows) {
     for (const int64_t columns : {4, 8, 12, 16, 32, 48, 64}) {
       m.output(matmul(m.input({rows, 5}), m.weight({5, columns})));
@@ -36,7 +36,7 @@ TEST(MatMul, WeightsAndActivations) {
                                             {25, 530, 200},
                                             {3, 0, 5}}) {
     SCOPED_TRACE(format("{} x {} x {}", rows, depth, columns));
-    Model m;
+    TestGraph m;
     const Value a = m.input({rows, depth});
     m.output(matmul(a, m.weight({depth, columns})));
     m.output(matmul(a, m.input({depth, columns})));
@@ -47,7 +47,7 @@ TEST(MatMul, WeightsAndActivations) {
 }
 
 TEST(MatMul, Batches) {
-  Model m;
+  TestGraph m;
   m.output(matmul(m.input({2, 3, 7, 9}), m.weight({9, 21})));
   m.output(matmul(m.input({2, 1, 7, 9}), m.weight({3, 9, 21})));
   m.output(matmul(m.weight({7, 9}), m.input({2, 3, 9, 16})));
@@ -60,7 +60,7 @@ TEST(MatMul, Batches) {
 
 TEST(MatMul, Epilogues) {
   for (const int64_t columns : {80, 75}) {
-    Model m;
+    TestGraph m;
     const Shape shape = {2, 11, columns};
     Tensor a = m.random({2, 11, 600});
     a.values<float>()[3] = NAN;
@@ -109,7 +109,7 @@ const std::vector<ConvCase> conv_cases = {
 TEST(Conv, AsProduct) {
   for (const ConvCase& c : conv_cases) {
     SCOPED_TRACE(c.name());
-    Model m;
+    TestGraph m;
     const Value y = c.conv(m.input(c.input), m.weight(c.filters));
     m.output(relu(y + m.weight({c.filters[0]}) + m.input(to_shape(y.shape()))));
     // Channels first, as models have them, and filters that are not known in advance.
@@ -130,7 +130,7 @@ TEST(Conv, Winograd) {
                             {{1, 23, 21, 16}, {16, 3, 3, 16}, 1, 1, 1, 2, 0}}) {
     for (const char* tactic : {"winograd2", "winograd4"}) {
       SCOPED_TRACE(c.name() + " by " + tactic);
-      Model m;
+      TestGraph m;
       const Value x = m.input(c.input), y = c.conv(x, m.weight(c.filters));
       m.output(relu(y + m.weight({c.filters[0]}) + m.input(to_shape(y.shape()))));
       m.output(c.conv(x, m.weight(c.filters)) * m.weight({c.filters[0]}));
@@ -144,12 +144,16 @@ TEST(Conv, Depthwise) {
                             {{1, 30, 31, 96}, {96, 3, 3, 1}, 96, 2, 1, 1, 1},
                             {{1, 13, 19, 32}, {32, 3, 3, 1}, 32, 1, 1, 0, 1},
                             {{1, 8, 8, 3}, {3, 5, 5, 1}, 3, 1, 2, 4, 4},
+                            {{2, 6, 9, 20}, {20, 5, 5, 1}, 20, 1, 1, 2, 2},
+                            {{1, 9, 10, 7}, {7, 5, 5, 1}, 7, 2, 1, 1, 2},
+                            {{1, 3, 1, 17}, {17, 7, 7, 1}, 17, 1, 1, 8, 3},
                             {{2, 40, 18}, {18, 7, 1}, 18, 2, 1, 3, 0},
                             {{1, 3, 4, 5, 16}, {16, 2, 3, 3, 1}, 16, 1, 1, 1, 1}}) {
     SCOPED_TRACE(c.name());
-    Model m;
+    TestGraph m;
     const Value x = m.input(c.input), y = c.conv(x, m.weight(c.filters));
     m.output(clamp(y + m.weight({c.groups}) + m.input(to_shape(y.shape())), 0, 1));
+    m.output(clamp(c.conv(x, m.weight(c.filters)) + m.weight({c.groups}), 0, 1));
     m.output(cast(tanh(c.conv(x, m.weight(c.filters))), DType::f16));
     expect_matches(m, {.tactic = "depthwise"});
   }
@@ -161,7 +165,7 @@ TEST(Conv, Transposed) {
                             {{1, 120, 5}, {5, 8, 70}, 1, 4, 1, 2, 2},
                             {{1, 2, 3, 2, 4}, {4, 2, 2, 3, 3}, 1, 1, 1, 0, 1}}) {
     SCOPED_TRACE(c.name());
-    Model m;
+    TestGraph m;
     const ConvTranspose op{c.window(), c.groups};
     m.output(relu(apply(op, {m.input(c.input), m.weight(c.filters)}) + m.weight({c.filters.back() * c.groups})));
     m.output(apply(op, {m.input(c.input), m.input(c.filters)}));
@@ -175,7 +179,7 @@ TEST(Pool, AllReductions) {
                             {{2, 21, 16}, {4}, 1, 1, 2, 3, 1},
                             {{1, 4, 5, 6, 5}, {2, 3, 2}, 1, 1, 1, 1, 0}}) {
     SCOPED_TRACE(c.name());
-    Model m;
+    TestGraph m;
     Tensor values = m.random(c.input);
     values.values<float>()[40] = NAN;
     const Value x = m.input(values);
@@ -185,11 +189,30 @@ TEST(Pool, AllReductions) {
   }
 }
 
+/// The tensors between the steps are large enough for them to run as chains.
+TEST(Conv, Chains) {
+  TestGraph m;
+  const auto layer = [&](Value x, const ConvCase& c) {
+    return relu(c.conv(x, m.weight(c.filters)) + m.weight({c.filters[0]}));
+  };
+  const auto block = [&](Value x, int64_t stride) {
+    const Value wide = layer(x, {{0, 0, 0, 0}, {44, 1, 1, 3}});
+    return layer(layer(wide, {{0, 0, 0, 0}, {44, 3, 3, 1}, 44, stride, 1, 1, 1}), {{0, 0, 0, 0}, {3, 1, 1, 44}});
+  };
+  const Value image = channels_last(m.input({2, 3, 51, 45}));
+  // The second block's output takes the place of its input.
+  m.output(transpose(block(transpose(block(image, 1), {0, 2, 1, 3}), 2), {0, 2, 1, 3}));
+  const Value stem = layer(image, {{0, 0, 0, 0}, {48, 2, 2, 1}, 3, 1, 2, 3, 0});
+  const Value pooled = apply(Pool{Reduction::max, {3, 3}, {{1, 1}, {1, 1}, {1, 1}, {1, 1}}}, {stem});
+  m.output(layer(pooled, {{0, 0, 0, 0}, {2, 1, 1, 48}, 1, 3, 1, 9, 9}));
+  expect_matches(m, {.tolerance = 2e-5});
+}
+
 void expect_exact_integer_products() {
   for (const DType left : {DType::u8, DType::i8}) {
     for (const DType right : {DType::u8, DType::i8}) {
       SCOPED_TRACE(format("{} times {}", left, right));
-      Model m;
+      TestGraph m;
       m.output(matmul(m.input({2, 7, 2100}, left), m.weight({2100, 21}, right)));
       m.output(matmul(m.input({2, 9, 33}, left), m.input({2, 33, 80}, right)));
       m.output(
@@ -208,7 +231,7 @@ TEST(Int8, VnniIsAmongTheInstructionSetsTested) {
   if (!has_instruction_set("avx512-vnni"))
     GTEST_SKIP() << "this processor lacks AVX-512 VNNI, so its kernels have not run";
   use_instruction_set("avx512-vnni");
-  Model m;
+  TestGraph m;
   m.output(matmul(m.input(Tensor::of<uint8_t>({1, 2}, {255, 255})), m.input(Tensor::of<int8_t>({2, 1}, {-128, -128}))));
   EXPECT_EQ(to_ints(run(m)[0]), Ints{int64_t{-2} * 255 * 128});
   use_instruction_set("");
@@ -218,7 +241,7 @@ TEST(Bf16, Products) {
   if (!has_instruction_set("avx512-bf16"))
     GTEST_SKIP() << "this processor lacks AVX-512 bf16, so its kernels have not run";
   // With factors that bf16 holds exactly, only the order of the sums differs.
-  Model m;
+  TestGraph m;
   const auto input = [&](const Shape& shape) { return m.input(m.random(shape, DType::bf16).cast(DType::f32)); };
   const auto weight = [&](const Shape& shape) { return cast(m.weight(shape, DType::bf16), DType::f32); };
   for (int64_t rows = 1; rows <= 6; ++rows) {
@@ -240,7 +263,7 @@ TEST(Attention, SizesMasksAndCausality) {
                                                                         {9, 4, 1, 1, 5, 70},
                                                                         {2, 0, 1, 1, 4, 4}}) {
     SCOPED_TRACE(format("{} queries, {} keys", queries, keys));
-    Model m;
+    TestGraph m;
     const Value q = m.input({2, queries, heads, depth}), v = m.input({2, keys, groups, value_depth});
     const Value k = transpose(m.input({2, groups, keys, depth}), {0, 2, 1, 3});
     m.output(apply(Attention{.scale = 2}, {q, k, v}));
@@ -256,7 +279,7 @@ TEST(Attention, SizesMasksAndCausality) {
 }
 
 TEST(Attention, FiniteMasksStayFinite) {
-  Model m;
+  TestGraph m;
   constexpr float lowest = std::numeric_limits<float>::lowest();
   const Value mask = m.input(Tensor::of<float>({1, 1, 4, 3}, {lowest, lowest, lowest, -INFINITY, -INFINITY, -INFINITY,
                                                               0, -INFINITY, lowest, NAN, -INFINITY, -INFINITY}));

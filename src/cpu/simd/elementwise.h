@@ -25,9 +25,6 @@ HWY_INLINE Floats float_function(Floats a, Floats b, Floats c) {
   if constexpr (f == log) return HWY_NAMESPACE::log(a);
   if constexpr (f == erf) return HWY_NAMESPACE::erf(a);
   if constexpr (f == tanh) return HWY_NAMESPACE::tanh(a);
-  if constexpr (f == sigmoid) return HWY_NAMESPACE::sigmoid(a);
-  if constexpr (f == gelu) return HWY_NAMESPACE::gelu(a);
-  if constexpr (f == gelu_tanh) return HWY_NAMESPACE::gelu_tanh(a);
   if constexpr (f == add) return a + b;
   if constexpr (f == sub) return a - b;
   if constexpr (f == mul) return a * b;
@@ -75,6 +72,31 @@ void map_words(const Operation& operation) {
   }
 }
 
+constexpr int activation_vectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+
+/// Applies a function that has a form for several vectors.
+template <void (*several)(Floats (&)[activation_vectors]), void (*one)(Floats (&)[1])>
+void map_activation(const Operation& operation) {
+  constexpr int n = activation_vectors;
+  const Operation o = operation;
+  for (int64_t row = 0; row < o.rows; ++row) {
+    const float* from = o.in[0].row<float>(row);
+    auto* to = o.out.row<float>(row);
+    int64_t done = 0;
+    for (; done + n * lanes <= o.columns; done += n * lanes) {
+      Floats x[n];
+      CAMSHAFT_EACH_VECTOR x[i] = load(from + done + i * lanes);
+      several(x);
+      CAMSHAFT_EACH_VECTOR store(x[i], to + done + i * lanes);
+    }
+    for (; done < o.columns; done += lanes) {
+      Floats x[] = {load(from + done, o.columns - done)};
+      one(x);
+      store(x[0], to + done, o.columns - done);
+    }
+  }
+}
+
 template <Function... listed>
 Operator float_operator(Function function) {
   Operator found = nullptr;
@@ -90,12 +112,15 @@ Operator integer_operator(Function function) {
 }
 
 inline Operator find_function(Function function, DType dtype) {
+  if (dtype == DType::f32 && function == Function::sigmoid) return map_activation<sigmoid, sigmoid>;
+  if (dtype == DType::f32 && function == Function::gelu) return map_activation<gelu, gelu>;
+  if (dtype == DType::f32 && function == Function::gelu_tanh) return map_activation<gelu_tanh, gelu_tanh>;
   using enum Function;
   if (dtype == DType::i32 && function != where)
     return integer_operator<add, sub, mul, min, max, bit_and, bit_or, bit_xor, equal, less, less_equal>(function);
   if (dtype != DType::i32 && dtype != DType::f32) return nullptr;
-  return float_operator<neg, abs, relu, floor, ceil, round, sqrt, exp, log, erf, tanh, sigmoid, gelu, gelu_tanh, add,
-                        sub, mul, div, min, max, equal, less, less_equal, where>(function);
+  return float_operator<neg, abs, relu, floor, ceil, round, sqrt, exp, log, erf, tanh, add, sub, mul, div, min, max,
+                        equal, less, less_equal, where>(function);
 }
 
 template <class From, class To>

@@ -12,21 +12,44 @@ constexpr float ln2_high = 0.693359375f, ln2_low = -2.12194440e-4f;
 /// Adding this to a small number rounds it to an integer, which the sum's lowest bits then hold.
 constexpr float rounder = 12582912.0f;
 
-/// The highest power's coefficient comes first.
-template <class... Rest>
-HWY_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
-  Floats sum = splat(first);
-  ((sum = hn::MulAdd(sum, x, splat(rest))), ...);
-  return sum;
+// The forms that take several vectors interleave their steps. One vector's steps wait for each other, and the processor
+// does not look far enough ahead to overlap long functions by itself.
+#define CAMSHAFT_EACH_VECTOR CAMSHAFT_UNROLL for (int i = 0; i < n; ++i)
+
+/// Replaces each vector. The highest power's coefficient comes first.
+template <int n, int terms>
+HWY_INLINE void polynomials(Floats (&x)[n], const float (&coefficients)[terms]) {
+  Floats sums[n];
+  CAMSHAFT_EACH_VECTOR sums[i] = splat(coefficients[0]);
+  CAMSHAFT_UNROLL
+  for (int term = 1; term < terms; ++term) {
+    CAMSHAFT_EACH_VECTOR sums[i] = hn::MulAdd(sums[i], x[i], splat(coefficients[term]));
+  }
+  CAMSHAFT_EACH_VECTOR x[i] = sums[i];
+}
+
+template <class... Coefficients>
+HWY_INLINE Floats polynomial(Floats x, Coefficients... coefficients) {
+  Floats one[] = {x};
+  polynomials(one, {coefficients...});
+  return one[0];
 }
 
 /// 2^x for x below 127, with zero in place of subnormal results.
+template <int n>
+HWY_INLINE void quick_exp2(Floats (&x)[n]) {
+  Floats biased[n];
+  CAMSHAFT_EACH_VECTOR x[i] = at_least(x[i], splat(-127));
+  CAMSHAFT_EACH_VECTOR biased[i] = x[i] + splat(rounder + 127);
+  CAMSHAFT_EACH_VECTOR x[i] -= biased[i] - splat(rounder + 127);
+  polynomials(x, {0.00132647844f, 0.00967153721f, 0.0555073395f, 0.240222424f, 0.693147004f, 1.0f});
+  CAMSHAFT_EACH_VECTOR x[i] *= from_bits(hn::ShiftLeft<23>(bits(biased[i])));
+}
+
 HWY_INLINE Floats quick_exp2(Floats x) {
-  x = at_least(x, splat(-127));
-  const Floats biased = x + splat(rounder + 127);
-  const Floats fraction = x - (biased - splat(rounder + 127));
-  return polynomial(fraction, 0.00132647844f, 0.00967153721f, 0.0555073395f, 0.240222424f, 0.693147004f, 1.0f) *
-         from_bits(hn::ShiftLeft<23>(bits(biased)));
+  Floats one[] = {x};
+  quick_exp2(one);
+  return one[0];
 }
 
 HWY_INLINE Floats exp(Floats x) {
@@ -72,22 +95,32 @@ HWY_INLINE Floats tanh(Floats x) {
   return hn::CopySign(hn::IfThenElse(a < splat(0.625f), near, far), x);
 }
 
-HWY_INLINE Floats sigmoid(Floats x) {
-  const Floats e = quick_exp2(hn::Abs(x) * splat(-log2_e));
-  return hn::IfThenElse(x < splat(0), e, splat(1)) / (splat(1) + e);
+template <int n>
+HWY_INLINE void sigmoid(Floats (&x)[n]) {
+  Floats e[n];
+  CAMSHAFT_EACH_VECTOR e[i] = hn::Abs(x[i]) * splat(-log2_e);
+  quick_exp2(e);
+  CAMSHAFT_EACH_VECTOR x[i] = hn::IfThenElse(x[i] < splat(0), e[i], splat(1)) / (splat(1) + e[i]);
 }
 
-HWY_INLINE Floats gelu(Floats x) {
+template <int n>
+HWY_INLINE void gelu(Floats (&x)[n]) {
   // The normal distribution's tail beyond |x|. Its logarithm is fitted up to 6, and keeps falling after that.
-  const Floats tail = quick_exp2(polynomial(at_most(hn::Abs(x), splat(16)), -1.24319763e-06f, 2.05905053e-05f,
-                                            -9.91212146e-05f, -0.000339530845f, 0.00731461681f, -0.0526583157f,
-                                            -0.459159046f, -1.15111065f, -0.999999881f));
-  return x * hn::IfThenElse(x < splat(0), tail, splat(1) - tail);
+  Floats tail[n];
+  CAMSHAFT_EACH_VECTOR tail[i] = at_most(hn::Abs(x[i]), splat(16));
+  polynomials(tail, {-1.24319763e-06f, 2.05905053e-05f, -9.91212146e-05f, -0.000339530845f, 0.00731461681f,
+                     -0.0526583157f, -0.459159046f, -1.15111065f, -0.999999881f});
+  quick_exp2(tail);
+  CAMSHAFT_EACH_VECTOR x[i] *= hn::IfThenElse(x[i] < splat(0), tail[i], splat(1) - tail[i]);
 }
 
-HWY_INLINE Floats gelu_tanh(Floats x) {
+template <int n>
+HWY_INLINE void gelu_tanh(Floats (&x)[n]) {
   constexpr float slope = 1.59576912f;  // 2 sqrt(2 / pi), since (1 + tanh(u)) / 2 = sigmoid(2 u)
-  return x * sigmoid(x * polynomial(x * x, slope * 0.044715f, slope));
+  Floats gate[n];
+  CAMSHAFT_EACH_VECTOR gate[i] = x[i] * polynomial(x[i] * x[i], slope * 0.044715f, slope);
+  sigmoid(gate);
+  CAMSHAFT_EACH_VECTOR x[i] *= gate[i];
 }
 
 }  // namespace camshaft::cpu::HWY_NAMESPACE

@@ -25,6 +25,7 @@ inline Routines make_routines(std::string_view name) {
       .weighted_sweep = sweep<SweepKind::weighted>,
       .sum_sweep = sweep<SweepKind::sum>,
       .max_sweep = sweep<SweepKind::max>,
+      .slider = find_slider,
       .winograd2 = {winograd_input<2>, winograd_output<2>},
       .winograd4 = {winograd_input<4>, winograd_output<4>},
       .exponentials = exponentials,

@@ -46,6 +46,71 @@ void sweep(const Sweep& given) {
   for (; row < s.rows; ++row) sweep_channels<kind, 1>(s, row);
 }
 
+/// One line of one vector of channels. Each input is loaded once, and added to all of the results that are under way.
+template <int window, int stride>
+HWY_INLINE void slide_line(const Slide& s, const Floats (&weights)[window][window], int64_t line, int64_t channel) {
+  constexpr int under_way = (window + stride - 1) / stride;
+  static constexpr float zeros[lanes] = {};
+  const float* from[window];
+  int64_t steps[window];
+  CAMSHAFT_UNROLL
+  for (int i = 0; i < window; ++i) {
+    const int64_t y = s.top + line * stride + i;
+    const bool inside = y >= 0 && y < s.height;
+    from[i] = inside ? s.image + y * s.line_step + std::max<int64_t>(s.left, 0) * s.step + channel : zeros;
+    steps[i] = inside ? s.step : 0;
+  }
+  const int64_t count = s.channels - channel;
+  const Floats bias = s.finish.bias != nullptr ? load(s.finish.bias + channel, count) : splat(0);
+  const Floats lowest = splat(s.finish.lowest), highest = splat(s.finish.highest);
+  float* out = s.out + line * s.line_pixels * s.channels + channel;
+  Floats sums[under_way];
+  CAMSHAFT_UNROLL
+  for (Floats& sum : sums) sum = bias;
+  for (int64_t pixel = 1 - under_way, x = s.left; pixel < s.line_pixels; ++pixel) {
+    CAMSHAFT_UNROLL
+    for (int phase = 0; phase < stride; ++phase, ++x) {
+      if (static_cast<uint64_t>(x) >= static_cast<uint64_t>(s.width)) continue;
+      CAMSHAFT_UNROLL
+      for (int i = 0; i < window; ++i) {
+        const Floats input = load(from[i]);
+        from[i] += steps[i];
+        CAMSHAFT_UNROLL
+        for (int age = 0; age * stride + phase < window; ++age)
+          sums[age] = hn::MulAdd(input, weights[i][age * stride + phase], sums[age]);
+      }
+    }
+    if (pixel >= 0) {
+      store(at_most(at_least(sums[under_way - 1], lowest), highest), out, count);
+      out += s.channels;
+    }
+    CAMSHAFT_UNROLL
+    for (int age = under_way - 1; age > 0; --age) sums[age] = sums[age - 1];
+    sums[0] = bias;
+  }
+}
+
+template <int window, int stride>
+void slide(const Slide& given) {
+  const Slide s = given;  // A copy cannot alias the stores.
+  for (int64_t channel = 0; channel < s.channels; channel += lanes) {
+    Floats weights[window][window];
+    CAMSHAFT_UNROLL
+    for (int i = 0; i < window; ++i) {
+      CAMSHAFT_UNROLL
+      for (int j = 0; j < window; ++j)
+        weights[i][j] = load(s.weights + channel * window * window + (i * window + j) * lanes);
+    }
+    for (int64_t line = 0; line < s.lines; ++line) slide_line<window, stride>(s, weights, line, channel);
+  }
+}
+
+inline Slider find_slider(int64_t window, int64_t stride) {
+  if (window == 3 && stride <= 2) return stride == 1 ? slide<3, 1> : slide<3, 2>;
+  if (window == 5 && stride <= 2) return stride == 1 ? slide<5, 1> : slide<5, 2>;
+  return window == 7 && stride == 1 ? slide<7, 1> : nullptr;
+}
+
 /// Winograd's input transform along one axis, in place.
 HWY_INLINE void spread(Floats (&d)[4]) {
   const Floats d1 = d[1], d2 = d[2];
