@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "cpu/chain.h"
 #include "cpu/program.h"
+#include "cpu/quantized.h"
 
 namespace camshaft {
 namespace cpu {
@@ -75,10 +76,12 @@ class CpuBackend final : public Backend {
   }
   DType storage_type(DType dtype, Precision) const override { return is_half(dtype) ? DType::f32 : dtype; }
 
+  void adapt(Graph& graph) const override { adapt_quantized_weights(device_.routines, graph); }
+
   std::vector<Tactic> tactics(const Step& step) override {
     if (holds_objects(step)) return {};
-    for (const auto family : {elementwise_tactics, matmul_tactics, sweep_tactics, attention_tactics, row_tactics,
-                              movement_tactics, line_tactics}) {
+    for (const auto family : {elementwise_tactics, matmul_tactics, scaled_matmul_tactics, sweep_tactics,
+                              attention_tactics, row_tactics, movement_tactics, line_tactics}) {
       if (std::vector<Tactic> found = family(device_, step); !found.empty()) return found;
     }
     std::vector<Tactic> rivals = conv_tactics(device_, step);

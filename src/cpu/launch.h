@@ -121,6 +121,7 @@ std::unique_ptr<Launch> make_launch(const Device& device, const Step& step, cons
 // Each family's tactics for a step whose programs can run. None if the step is of another family.
 std::vector<Tactic> elementwise_tactics(const Device& device, const Step& step);
 std::vector<Tactic> matmul_tactics(const Device& device, const Step& step);
+std::vector<Tactic> scaled_matmul_tactics(const Device& device, const Step& step);
 std::vector<Tactic> conv_tactics(const Device& device, const Step& step);
 std::vector<Tactic> winograd_tactics(const Device& device, const Step& step);
 std::vector<Tactic> sweep_tactics(const Device& device, const Step& step);

@@ -30,6 +30,7 @@ std::vector<Routines> available_routines() {
   const auto add_level = [&](std::string_view name, Format last) {
     Routines& level = all.emplace_back(full);
     level.name = name;
+    level.has_quick_integers = last != Format::i16;
     if (last != Format::bf16) level.multiply[static_cast<int>(Format::bf16)] = nullptr;
     if (last == Format::i16) level.multiply[static_cast<int>(Format::u8i8)] = nullptr;
   };

@@ -73,6 +73,15 @@ struct Product {
   int64_t upcoming_words = 0;
 };
 
+/// out = (integers - zeros) * scales, for rows as wide as a whole panel, which all have the same scales and zeros.
+struct Dequantization {
+  const uint8_t* integers;
+  bool nibbles;  ///< Each byte holds two rows, the first in its low bits. An even number of rows is then written.
+  int64_t rows;
+  const float *scales, *zeros;
+  float* out;
+};
+
 /// Combines each channel over a window, for `rows` pixels whose taps are at `table[tap * rows + pixel]`.
 struct Sweep {
   const float* const* table = nullptr;
@@ -127,6 +136,8 @@ struct Routines {
   int64_t lanes;          ///< The floats in a vector.
   int64_t panel_width;    ///< The most columns of a `Product`.
 
+  bool has_quick_integers;  ///< Whether products of 8-bit integers beat those of floats.
+
   /// These give null for what is left to scalar code.
   Operator (*function)(Function function, DType dtype);
   Operator (*conversion)(DType from, DType to);
@@ -137,6 +148,8 @@ struct Routines {
   /// out[i * out_stride] = a . b[i * b_stride...], for i below `count`.
   void (*dots)(const float* a, const float* b, int64_t b_stride, int64_t depth, int64_t count, float* out,
                int64_t out_stride);
+
+  void (*dequantize)(const Dequantization&);
 
   void (*weighted_sweep)(const Sweep&);
   void (*sum_sweep)(const Sweep&);

@@ -120,6 +120,8 @@ class Backend {
   /// How values of type `dtype` are kept between steps, where they may be reduced to `precision`.
   virtual DType storage_type(DType dtype, Precision precision) const = 0;
 
+  /// Rewrites a plan's own copy of the graph to suit this device's kernels, before any step is made.
+  virtual void adapt(Graph& /*graph*/) const {}
   /// The ways to compute a step. If there are none, the planner tries again with the anchor's inputs copied into dense
   /// buffers, with less fused, and with the anchor decomposed; at last it falls back to the reference evaluator.
   /// This is called often, so it must be quick.

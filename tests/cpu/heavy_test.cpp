@@ -208,7 +208,7 @@ TEST(Conv, Chains) {
   expect_matches(m, {.tolerance = 2e-5});
 }
 
-void expect_exact_integer_products() {
+TEST(Int8, ProductsAreExact) {
   for (const DType left : {DType::u8, DType::i8}) {
     for (const DType right : {DType::u8, DType::i8}) {
       SCOPED_TRACE(format("{} times {}", left, right));
@@ -225,7 +225,47 @@ void expect_exact_integer_products() {
   }
 }
 
-TEST(Int8, ProductsAreExact) { expect_exact_integer_products(); }
+TEST(Int8, DequantizedFactors) {
+  for (const DType left : {DType::u8, DType::i8}) {
+    TestGraph m;
+    const auto activation = [&](const Shape& shape, double zero) {
+      return apply(Dequantize{},
+                   {m.input(shape, left), scalar(m.graph, DType::f32, 0.02), scalar(m.graph, left, zero)});
+    };
+    const auto weight = [&](const Shape& shape, const Shape& scales, double zero = 0) {
+      return apply(Dequantize{}, {m.weight(shape, DType::i8), m.weight(scales), scalar(m.graph, DType::i8, zero)});
+    };
+    m.output(matmul(activation({2, 9, 40}, 7), weight({40, 21}, {21})));
+    m.output(matmul(activation({9, 40}, 0), transpose(weight({21, 40}, {}), {1, 0})));
+    // These do not suit integers: scales along the summed axis, a zero point, and groups.
+    m.output(matmul(activation({9, 40}, 7), weight({40, 21}, {40, 1})));
+    m.output(matmul(activation({9, 40}, 7), weight({40, 21}, {21}, 3)));
+    for (const int i : {7, 0, 2, 3}) {
+      const ConvCase& c = conv_cases[i];
+      for (const double zero : {0, 100})
+        m.output(c.conv(activation(c.input, zero), weight(c.filters, {c.filters[0], 1, 1, 1})));
+    }
+    m.output(gather(weight({30, 8}, {}, 5), m.indices({4}, 30), 0));
+    expect_matches(m, {.tolerance = long_sums.tolerance, .tactic = "gemm"});
+  }
+}
+
+TEST(MatMul, QuantizedWeights) {
+  for (const DType dtype : {DType::u2, DType::i4, DType::u4, DType::i8, DType::u8}) {
+    SCOPED_TRACE(to_string(dtype));
+    TestGraph m;
+    const auto weight = [&](const Shape& shape, const Shape& settings) {
+      return apply(Dequantize{}, {m.weight(shape, dtype), m.weight(settings), m.weight(settings, dtype)});
+    };
+    // Blocks of 24 rows, of which the last is cut short.
+    const Value blocked = transpose(slice(reshape(weight({70, 25, 24}, {70, 25, 1}), {70, 600}), 1, 0, 591), {1, 0});
+    m.output(matmul(m.input({1, 591}), blocked));
+    m.output(relu(matmul(m.input({2, 7, 591}), blocked) + m.weight({70})));
+    m.output(matmul(transpose(m.input({200, 2, 32}), {1, 0, 2}), reshape(weight({2, 16, 5}, {2, 1, 5}), {32, 5})));
+    m.output(cast(matmul(m.input({3, 40}), weight({40, 33}, {33})), DType::f16));
+    expect_matches(m, {.tolerance = long_sums.tolerance, .tactic = "dequantizing"});
+  }
+}
 
 TEST(Int8, VnniIsAmongTheInstructionSetsTested) {
   if (!has_instruction_set("avx512-vnni"))

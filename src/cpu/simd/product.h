@@ -172,6 +172,31 @@ void multiply(const Product& p) {
   }
 }
 
+inline void dequantize(const Dequantization& given) {
+  const Dequantization d = given;  // A copy cannot alias the stores.
+  Floats scales[tile_vectors], zeros[tile_vectors];
+  CAMSHAFT_UNROLL
+  for (int v = 0; v < tile_vectors; ++v) {
+    scales[v] = load(d.scales + v * lanes);
+    zeros[v] = load(d.zeros + v * lanes);
+  }
+  const uint8_t* from = d.integers;
+  for (int64_t row = 0; row < d.rows; row += d.nibbles ? 2 : 1, from += panel_width) {
+    // The next rows are far enough ahead to hide the memory's latency.
+    __builtin_prefetch(from + 2048, 0, 2);
+    CAMSHAFT_UNROLL
+    for (int v = 0; v < tile_vectors; ++v) {
+      Integers x = hn::PromoteTo(ints, hn::LoadU(hn::Rebind<uint8_t, hn::ScalableTag<int32_t>>(), from + v * lanes));
+      float* to = d.out + row * panel_width + v * lanes;
+      if (d.nibbles) {
+        store((hn::ConvertTo(floats, hn::ShiftRight<4>(x)) - zeros[v]) * scales[v], to + panel_width);
+        x = x & hn::Set(ints, 15);
+      }
+      store((hn::ConvertTo(floats, x) - zeros[v]) * scales[v], to);
+    }
+  }
+}
+
 inline void dots(const float* a, const float* b, int64_t b_stride, int64_t depth, int64_t count, float* out,
                  int64_t out_stride) {
   constexpr int together = 4;

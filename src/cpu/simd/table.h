@@ -13,6 +13,7 @@ inline Routines make_routines(std::string_view name) {
       .name = name,
       .lanes = lanes,
       .panel_width = panel_width,
+      .has_quick_integers = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSSE3,
       .function = find_function,
       .conversion = find_conversion,
       .copy_words = copy_words,
@@ -22,6 +23,7 @@ inline Routines make_routines(std::string_view name) {
       .multiply = {multiply<Format::f32>, nullptr, multiply<Format::i16>, nullptr},
 #endif
       .dots = dots,
+      .dequantize = dequantize,
       .weighted_sweep = sweep<SweepKind::weighted>,
       .sum_sweep = sweep<SweepKind::sum>,
       .max_sweep = sweep<SweepKind::max>,
