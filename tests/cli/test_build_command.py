@@ -110,7 +110,6 @@ def test_wrong_kinds_of_file_are_named(contents, cause):
         (["build", "model.onnx", "-o", "./model.onnx"], "the model itself"),
         ([*BUILD, "--precision", "fp17"], "fp17"),
         ([*BUILD, "--device", "tpu"], "tpu"),
-        ([*BUILD, "--device", "cuda:99"], "GPU"),
         ([*BUILD, "--threads", "-1"], "-1"),
         ([*BUILD, "--shape", "c:1x2"], '"c"'),
         ([*BUILD, "--shape", "a:1x2x3"], '"a"'),
@@ -123,6 +122,10 @@ def test_failures(words, cause):
     before = set(os.listdir())
     assert cause in fail(*words)
     assert set(os.listdir()) == before
+
+
+def test_a_missing_gpu():
+    assert re.search("no NVIDIA driver|GPU", fail(*BUILD, "--device", "cuda:99"))
 
 
 def test_a_failed_build_leaves_the_old_engine():
