@@ -1,4 +1,5 @@
 // Products, windows and attention, at sizes that leave partial tiles, vectors, panels and chunks.
+#include <algorithm>
 #include <cmath>
 
 #include "base/format.h"
