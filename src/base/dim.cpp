@@ -315,6 +315,8 @@ Dim broadcast_size(const Dim& a, const Dim& b) {
   const auto never_one = [](const Dim& size) { return size.lowest() > 1 || size.highest() < 1; };
   if (never_one(b) && (b.is_static() || !never_one(a))) return b;
   if (never_one(a)) return a;
+  // A size is never negative when it is used, whatever its formula may give.
+  if (const Dim natural = max(a, 0); natural == max(b, 0)) return natural;
   // A size clamped to a limit above 1, as by slicing a table of positions, is 1 only when the size itself is.
   const auto clamps = [](const Dim& clamped, const Dim& size) {
     const Dims* x = arguments_of(clamped, Kind::min);

@@ -1,6 +1,7 @@
 // Evaluating, printing and taking apart symbolic sizes.
 #include <algorithm>
 #include <array>
+#include <unordered_set>
 
 #include "base/dim_form.h"
 #include "base/error.h"
@@ -33,9 +34,49 @@ int64_t evaluate_atom(const DimAtom& atom, const SizeValues& values) {
   }
 }
 
-std::string atom_text(const DimAtom& atom) {
+std::string dim_text(const Dim& dim, int depth);
+
+/// Formulas share their parts, so that written out in full they can run to megabytes.
+std::string atom_text(const DimAtom& atom, int depth) {
+  constexpr int max_depth = 3;
   if (atom.number != 0) return atom.name;
-  return format("{}({})", kind_names[static_cast<size_t>(atom.kind)], join(atom.arguments));
+  std::vector<std::string> arguments;
+  if (depth < max_depth)
+    for (const Dim& argument : atom.arguments) arguments.push_back(dim_text(argument, depth + 1));
+  return format("{}({})", kind_names[static_cast<size_t>(atom.kind)], depth < max_depth ? join(arguments) : "...");
+}
+
+std::string dim_text(const Dim& dim, int depth) {
+  std::string text;
+  const auto append = [&](int64_t coefficient, std::vector<std::string> factors) {
+    if (!text.empty())
+      text += coefficient < 0 ? " - " : " + ";
+    else if (coefficient < 0)
+      text += "-";
+    const std::string magnitude = format("{}", coefficient).substr(coefficient < 0 ? 1 : 0);
+    if (magnitude != "1" || factors.empty()) factors.insert(factors.begin(), magnitude);
+    text += join(factors, "*");
+  };
+  for (const DimTerm& term : Algebra::terms(dim)) {
+    std::vector<std::string> factors;
+    factors.reserve(term.factors.size());
+    for (const auto& factor : term.factors) factors.push_back(atom_text(*factor, depth));
+    append(term.coefficient, std::move(factors));
+  }
+  if (Algebra::constant(dim) != 0 || text.empty()) append(Algebra::constant(dim), {});
+  return text;
+}
+
+/// `opened` holds the functions whose arguments have been searched.
+void collect_new_symbols(const Dim& dim, Dims& symbols, std::unordered_set<const DimAtom*>& opened) {
+  for (const DimTerm& term : Algebra::terms(dim)) {
+    for (const auto& factor : term.factors) {
+      if (factor->number == 0 && opened.insert(factor.get()).second)
+        for (const Dim& argument : factor->arguments) collect_new_symbols(argument, symbols, opened);
+      const auto same = [&](const Dim& symbol) { return Algebra::atom(symbol) == factor.get(); };
+      if (factor->number != 0 && std::ranges::none_of(symbols, same)) symbols.push_back(Algebra::make(factor));
+    }
+  }
 }
 
 uint64_t number_of(const Dim& symbol) {
@@ -77,26 +118,7 @@ int64_t Dim::evaluate_terms(const SizeValues& values) const {
   return sum;
 }
 
-std::string to_string(const Dim& dim) {
-  std::string text;
-  const auto append = [&](int64_t coefficient, std::vector<std::string> factors) {
-    if (!text.empty())
-      text += coefficient < 0 ? " - " : " + ";
-    else if (coefficient < 0)
-      text += "-";
-    const std::string magnitude = format("{}", coefficient).substr(coefficient < 0 ? 1 : 0);
-    if (magnitude != "1" || factors.empty()) factors.insert(factors.begin(), magnitude);
-    text += join(factors, "*");
-  };
-  for (const DimTerm& term : Algebra::terms(dim)) {
-    std::vector<std::string> factors;
-    factors.reserve(term.factors.size());
-    for (const auto& factor : term.factors) factors.push_back(atom_text(*factor));
-    append(term.coefficient, std::move(factors));
-  }
-  if (Algebra::constant(dim) != 0 || text.empty()) append(Algebra::constant(dim), {});
-  return text;
-}
+std::string to_string(const Dim& dim) { return dim_text(dim, 0); }
 
 Dim product(std::span<const Dim> dims) {
   Dim result = 1;
@@ -126,13 +148,8 @@ Shape evaluate(std::span<const Dim> dims, const SizeValues& values) {
 }
 
 void collect_symbols(const Dim& dim, Dims& symbols) {
-  for (const DimTerm& term : Algebra::terms(dim)) {
-    for (const auto& factor : term.factors) {
-      for (const Dim& argument : factor->arguments) collect_symbols(argument, symbols);
-      const auto same = [&](const Dim& symbol) { return Algebra::atom(symbol) == factor.get(); };
-      if (factor->number != 0 && std::ranges::none_of(symbols, same)) symbols.push_back(Algebra::make(factor));
-    }
-  }
+  std::unordered_set<const DimAtom*> opened;
+  collect_new_symbols(dim, symbols, opened);
 }
 
 Dim substitute(const Dim& dim, const std::function<Dim(const Dim&)>& replace) {
