@@ -86,6 +86,31 @@ Rewrite gather_elements_to_gather(Value root, Rewriter&) {
   return is_all_ones(others) ? gather(reshape(x, {x.dim(op->axis)}), root.input(1), 0) : no_match;
 }
 
+/// One index for each place on `axis`, if `indices` repeat along all other axes and cover those of `x`.
+Value indices_of_slices(Value x, Value indices, int axis) {
+  for (int other = 0; other < x.rank(); ++other)
+    if (other != axis && (indices.dim(other) != x.dim(other) || repeats(indices, other) != x.dim(other))) return {};
+  Dims shape(x.rank(), 1);
+  shape[axis] = indices.dim(axis);
+  return reshape(broadcast_to(compact(indices), shape), {shape[axis]});
+}
+
+/// gather_elements(x, broadcast(indices))  ->  gather(x, indices), which copies whole slices
+Rewrite gather_whole_slices(Value root, Rewriter&) {
+  const auto* op = root.as<GatherElements>();
+  const Value indices = op != nullptr ? indices_of_slices(root.input(0), root.input(1), op->axis) : Value();
+  return indices ? gather(root.input(0), indices, op->axis) : no_match;
+}
+
+/// scatter_elements(x, broadcast(indices), updates)  ->  scatter_nd(x, indices, updates), along the first axis
+Rewrite scatter_whole_slices(Value root, Rewriter&) {
+  const auto* op = root.as<ScatterElements>();
+  if (op == nullptr || op->axis != 0 || root.input(1).shape() != root.input(2).shape()) return no_match;
+  const Value indices = indices_of_slices(root.input(0), root.input(1), 0);
+  if (!indices) return no_match;
+  return camshaft::apply(ScatterNd{op->combine}, {root.input(0), unsqueeze(indices, {1}), root.input(2)});
+}
+
 /// gather(x, broadcast(indices))  ->  broadcast(gather(x, indices))
 Rewrite gather_before_broadcast(Value root, Rewriter&) {
   if (!root.as<Gather>() || is_container(root.dtype())) return no_match;
@@ -110,6 +135,8 @@ Rules index_rules() {
       {"gather_to_slice", gather_to_slice},
       {"gather_nd_to_slice", gather_nd_to_slice},
       {"gather_elements_to_gather", gather_elements_to_gather},
+      {"gather_whole_slices", gather_whole_slices},
+      {"scatter_whole_slices", scatter_whole_slices},
       {"gather_before_broadcast", gather_before_broadcast},
       {"decide_comparison", decide_comparison},
   };

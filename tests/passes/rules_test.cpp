@@ -142,6 +142,13 @@ const Case view_cases[] = {
     {"gather_elements_to_gather", "add", [](Model& m) {
        const Value types = gather_elements(m.ints({1, 5}, {1, 1, 1, 1, 1}), unsqueeze(iota(m.graph, m.s), {0}), 1);
        return rows(m) + gather(m.weight({2, 4}), types, 0); }},
+    {"gather_whole_slices", "gather", [](Model& m) {
+       return gather_elements(image(m), broadcast_to(m.ints({3, 1}, {3, -1, 0}), {m.n, 3, 3, 5}), 2); }},
+    {"!gather_whole_slices", "gather_elements", [](Model& m) {
+       return gather_elements(image(m), broadcast_to(m.ints({3, 1}, {3, -1, 0}), {m.n, 2, 3, 5}), 2); }},
+    {"scatter_whole_slices", "scatter_nd", [](Model& m) {
+       const Value indices = broadcast_to(m.ints({3, 1}, {2, 0, 2}), {3, m.s});
+       return camshaft::apply(ScatterElements{0, Combine::add}, {m.input({4, m.s}), indices, m.input({3, m.s})}); }},
     {"gather_before_broadcast", "add gather reshape", [](Model& m) {
        const Value indices = broadcast_to(m.input({m.s}, DType::i32), {m.n, m.s});
        return rows(m) + gather(m.weight({200, 4}), indices, 0); }},
