@@ -63,8 +63,8 @@ def _magnitude(array):
     return sizes[sizes < 1e30].max(initial=0)
 
 
-def _perturbed_results(case, world, precision, numbers):
-    """Every tensor, if each node had rounded differently."""
+def _perturbed_results(case, world, precision, numbers, units):
+    """Every tensor, if each node had erred by up to so many `units` in the last place."""
     arrays = {}
     for node in case.nodes():
         given = {value.name: arrays.get(value, value.arrays[world]) for value in node.inputs}
@@ -76,7 +76,7 @@ def _perturbed_results(case, world, precision, numbers):
                 if any(word in kind for word in SUMMING):
                     terms = given[node.inputs[0].name]
                     size += max(_magnitude(array), _magnitude(terms) * (terms.size / max(array.size, 1)) ** 0.5)
-                error = size * _epsilon(value.dtype, precision) * numbers.uniform(-2, 2, array.shape)
+                error = size * _epsilon(value.dtype, precision) * numbers.uniform(-units, units, array.shape)
                 array = np.asarray(array + error, value.dtype)
             arrays[value] = array
     return arrays
@@ -102,7 +102,8 @@ def _difference(case, world, value, found, precision):
     for _ in range(24):
         if np.all(errors <= allowed):
             return None
-        other = _perturbed_results(case, world, precision, numbers).get(value, wanted)
+        # A float's margin is applied to how far it moves. An integer either moves or not, so its margin goes in here.
+        other = _perturbed_results(case, world, precision, numbers, 2 if value.is_float else 16).get(value, wanted)
         moved = _errors(other, wanted) if other.shape == wanted.shape else np.full(wanted.shape, np.inf)
         spread = np.quantile(np.minimum(moved, 1e300), 0.9) if value.is_float else 0
         allowed = np.maximum(allowed, 8 * np.maximum(moved, spread) if value.is_float else np.where(moved, np.inf, 0))
