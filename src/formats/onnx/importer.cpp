@@ -77,8 +77,7 @@ class InputSizes {
       has_shared_ = true;
       return earlier.symbol;
     }
-    const Dim symbol =
-        Dim::symbol(declared.name.empty() ? format("{}[{}]", input.name, axis) : std::string(declared.name));
+    Dim symbol = Dim::symbol(declared.name.empty() ? format("{}[{}]", input.name, axis) : std::string(declared.name));
     assumptions_.add_size(symbol, sampled.value_or(usual_size(axis)), sampled.has_value());
     // Some exporters write a question mark where they mean no name.
     if (share_ && !declared.name.empty() && declared.name != "?") named_.push_back({declared.name, sampled, symbol});

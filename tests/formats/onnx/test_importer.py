@@ -36,7 +36,8 @@ def test_error_names_the_node_and_its_values():
 
 def test_unsupported_operators_are_listed_at_once():
     text = """g (float[2] x, bool c) => (float[2] y) { a = Warp(x) b = Warp(a)
-      y = If(c) <then_branch = t () => (float[2] p) { p = acme.Blend(b) }, else_branch = e () => (float[2] q) { q = Neg(b) }> }"""
+      y = If(c) <then_branch = t () => (float[2] p) { p = acme.Blend(b) },
+        else_branch = e () => (float[2] q) { q = Neg(b) }> }"""
     error = refusal(parse(text))
     assert error.kind == "unsupported"
     assert 'Warp (opset 21): node "a_node" and 1 more' in str(error)
@@ -66,7 +67,8 @@ def test_refusals(body, opset, message):
 
 def test_nodes_in_any_order():
     text = """g (float[2] x, bool c) => (float[2] y) {
-      y = If(c) <then_branch = t () => (float[2] p) { p = Neg(o) o = Abs(b) }, else_branch = e () => (float[2] q) { q = Abs(a) }>
+      y = If(c) <then_branch = t () => (float[2] p) { p = Neg(o) o = Abs(b) },
+        else_branch = e () => (float[2] q) { q = Abs(a) }>
       b = Add(a, a)
       a = Neg(x) }"""
     assert build(parse(text)).run({"x": np.float32([1, -2]), "c": np.array(True)})["y"].tolist() == [-2, -4]
@@ -74,9 +76,12 @@ def test_nodes_in_any_order():
 
 def test_functions_with_attributes_defaults_and_missing_inputs():
     model = with_functions("""
-      g (float[3] x, float top) => (float[3] y) { a = local.Leak<slope = 0.5>(x, top)  b = local.Leak(a)  y = local.Twice(b) }
-      FUNCTION Leak <slope: float = 0.25> (x, top) => (y) { a = LeakyRelu<alpha: float = @slope>(x)  y = Clip(a, , top) }
-      FUNCTION Twice (x) => (y) { w = Constant<value = float[3] {2, 3, 4}>()  a = local.Leak<slope = 1.0>(x)  y = Mul(a, w) }""")
+      g (float[3] x, float top) => (float[3] y) {
+        a = local.Leak<slope = 0.5>(x, top)  b = local.Leak(a)  y = local.Twice(b) }
+      FUNCTION Leak <slope: float = 0.25> (x, top) => (y) {
+        a = LeakyRelu<alpha: float = @slope>(x)  y = Clip(a, , top) }
+      FUNCTION Twice (x) => (y) {
+        w = Constant<value = float[3] {2, 3, 4}>()  a = local.Leak<slope = 1.0>(x)  y = Mul(a, w) }""")
     assert build(model).run({"x": np.float32([-8, 1, 9]), "top": np.float32(5)})["y"].tolist() == [-2, 3, 20]
 
 
@@ -131,18 +136,21 @@ def test_one_name_for_sizes_that_cannot_be_equal():
 def test_branches_of_different_ranks_that_a_size_chooses():
     text = """g (float[a, b] x) => (float[] y) <int64 one = {1}, int64[1] axes = {1}> {
       shape = Shape(x)  size = Gather(shape, one)  single = Equal(size, one)
-      y = If(single) <then_branch = t () => (float[] p) { p = Squeeze(x, axes) }, else_branch = e () => (float[] q) { q = Neg(x) }> }"""
+      y = If(single) <then_branch = t () => (float[] p) { p = Squeeze(x, axes) },
+        else_branch = e () => (float[] q) { q = Neg(x) }> }"""
     check_runs(text, {"x": normal(3, 4)}, {"x": normal(3, 1)}, {"x": normal(2, 7)})
 
 
 def test_branches_of_different_ranks_that_an_input_chooses():
     text = """g (float[a, b] x, int64 rate) => (float[] y) <int64 high = {16000}> { fast = Equal(rate, high)
-      y = If(fast) <then_branch = t () => (float[] p) { p = ReduceSum<keepdims = 0>(x) }, else_branch = e () => (float[] q) { q = Neg(x) }> }"""
+      y = If(fast) <then_branch = t () => (float[] p) { p = ReduceSum<keepdims = 0>(x) },
+        else_branch = e () => (float[] q) { q = Neg(x) }> }"""
     check_runs(text, *({"x": normal(3, 4), "rate": np.array(rate)} for rate in (16000, 8000)))
 
 
 def test_axis_computed_from_an_input():
-    text = "g (float[a, b] x, int64[1] k) => (float[] y) <int64[1] one = {1}> { axes = Sub(k, one) y = ReduceMax(x, axes) }"
+    text = """g (float[a, b] x, int64[1] k) => (float[] y) <int64[1] one = {1}> {
+      axes = Sub(k, one)  y = ReduceMax(x, axes) }"""
     check_runs(text, *({"x": normal(3, 4), "k": np.int64([k])} for k in (1, 2, 0)))
 
 
@@ -158,7 +166,8 @@ def test_slice_bound_that_is_usually_in_range():
 
 
 def test_reshape_by_a_size_that_becomes_zero():
-    text = "g (float[a, b] x, float[c] like) => (float[?, ?] y) <int64[1] rest = {-1}> { c = Shape(like) s = Concat<axis = 0>(c, rest) y = Reshape(x, s) }"
+    text = """g (float[a, b] x, float[c] like) => (float[?, ?] y) <int64[1] rest = {-1}> {
+      c = Shape(like)  s = Concat<axis = 0>(c, rest)  y = Reshape(x, s) }"""
     check_runs(text, *({"x": normal(2, 6), "like": normal(c)} for c in (3, 0, 4)))
 
 
@@ -166,3 +175,10 @@ def test_size_whose_formula_doubles_at_each_node():
     nodes = " ".join(f"x{i + 1} = Slice(x{i}, start, end)" for i in range(60))
     text = f"g (float[n] x0) => (float[?] x60) <int64[1] start = {{-90}}, int64[1] end = {{80}}> {{ {nodes} }}"
     assert "the formula of a size has over" in str(refusal(parse(text)))
+
+
+def test_scan_of_opset_8_with_lengths():
+    text = """g (int64[2] lengths, float[2, 3] start, float[2, n, 3] x) => (float[2, 3] last, float[2, n, 3] y) {
+      last, y = Scan(lengths, start, x) <num_scan_inputs = 1, directions = [1],
+        body = b (float[3] s, float[3] c) => (float[3] t, float[3] u) { t = Add(s, c)  u = Mul(t, c) }> }"""
+    check_runs(text, {"lengths": np.int64([2, 4]), "start": normal(2, 3), "x": normal(2, 4, 3)}, opset=8)

@@ -80,7 +80,8 @@ CASES = [
     (
         21,
         """last, y = Scan(four, x) <num_scan_inputs = 1, scan_input_axes = [-1], scan_input_directions = [1],
-           scan_output_axes = [1], scan_output_directions = [1], body = b (float[] s, float[] c) => (float[] t, float[] u) {
+           scan_output_axes = [1], scan_output_directions = [1],
+           body = b (float[] s, float[] c) => (float[] t, float[] u) {
            m = ReduceMax<keepdims = 0>(c) t = Add(s, m) u = Mul(t, four) }>""",
         MATRICES,
     ),
@@ -90,7 +91,8 @@ CASES = [
         21,
         number("n", 2)
         + number("i", -1)
-        + "s = SplitToSequence(x, n) t = SequenceInsert(s, x, i) u = SequenceErase(t) y = ConcatFromSequence<axis = 0>(u)",
+        + "s = SplitToSequence(x, n) t = SequenceInsert(s, x, i) u = SequenceErase(t) "
+        + "y = ConcatFromSequence<axis = 0>(u)",
         MATRICES,
     ),
 ]

@@ -54,7 +54,7 @@ Value item_at(Value sequence, Value position) { return unwrap(gather(sequence, r
 Dim read_position(const OnnxNode& node, int index, const Dim& last) {
   const Dim length = sequence_input(node).dim(0);
   const Dim given = node.has_input(index) ? node.sizes(node.scalar_input(index))[0] : last;
-  const Dim position = node.has_input(index) ? if_negative(given, given + length, given) : last;
+  Dim position = node.has_input(index) ? if_negative(given, given + length, given) : last;
   node.graph().require_zero(max(position - last, 0) - min(position, 0),
                             [&] { return format("a sequence of {} items has no position {}", length, given); });
   return position;
@@ -161,7 +161,8 @@ Value concat_from_sequence(OnnxNode& node) {
 Values sequence_map(OnnxNode& node) {
   const LinkedGraph& subgraph = node.subgraph("body");
   const Dim length = sequence_input(node).dim(0);
-  const Values operands = node.inputs(), none(subgraph.outputs.size(), empty(node.graph(), DType::sequence));
+  const Values operands = node.inputs();
+  Values none(subgraph.outputs.size(), empty(node.graph(), DType::sequence));
   for (const Value x : operands) {
     if (x.dtype() == DType::sequence) node.require_equal(x.dim(0), length, "the sequences' lengths");
   }

@@ -213,28 +213,35 @@ Values scan(OnnxNode& node) {
   return results;
 }
 
-/// Opset 8's Scan has a batch axis first.
+/// Opset 8's Scan has a batch axis first, and may give each row a length of its own.
 Values scan_batches(OnnxNode& node) {
   constexpr int64_t max_batch = 256;
-  if (node.has_input(0)) unsupported("sequence_lens is not supported; opset 9 dropped it");
   const LinkedGraph& subgraph = node.subgraph("body");
   const Values operands = node.inputs(1);
   const size_t states = state_count(node, operands, subgraph);
   const Ints backwards = list_or_zeros(node, "directions", operands.size() - states);
   const int64_t batch = node.specialize(operands[0].dim(0));
   if (batch < 1 || batch > max_batch) unsupported("the batch size must be from 1 to {}, not {}", max_batch, batch);
+  const Dim longest = operands[states].dim(1);
+  const Dims lengths = node.has_input(0) ? node.shape(reshape(node.input(0), {batch})) : Dims(batch, longest);
   std::vector<Values> rows(subgraph.outputs.size());
   for (int64_t row = 0; row < batch; ++row) {
-    Values parts;
-    for (const Value x : operands) {
-      const Value part = squeeze(slice(x, 0, row, 1), {0});
-      parts.push_back(parts.size() >= states && backwards[parts.size() - states] != 0 ? reversed(part, 0) : part);
+    Values parts = operands;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      parts[i] = squeeze(slice(parts[i], 0, row, 1), {0});
+      if (i >= states) parts[i] = slice(parts[i], 0, 0, lengths[row]);
+      if (i >= states && backwards[i - states] != 0) parts[i] = reversed(parts[i], 0);
     }
     const Values results = scan_first_axis(node, subgraph, take(parts, 0, states), take(parts, states, parts.size()));
-    for (size_t i = 0; i < rows.size(); ++i) rows[i].push_back(unsqueeze(results[i], {0}));
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const Value y = unsqueeze(results[i], {0});
+      Dims after(y.rank(), 0);
+      if (i >= states) after[1] = longest - lengths[row];
+      rows[i].push_back(pad(y, Dims(y.rank(), 0), after));
+    }
   }
-  Values results;
-  for (const Values& parts : rows) results.push_back(concat(parts, 0));
+  Values results(rows.size());
+  std::ranges::transform(rows, results.begin(), [](const Values& parts) { return concat(parts, 0); });
   return results;
 }
 

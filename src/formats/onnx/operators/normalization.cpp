@@ -66,7 +66,7 @@ Values layer_normalization(OnnxNode& node) {
   const Value x = node.input(0);
   const int axis = node.axis_attribute("axis", -1, x);
   const double epsilon = node.attribute("epsilon", 1e-5f);
-  Value y = cast(normalize(stashed(node, x), axis, epsilon), x.dtype()) * node.input(1);
+  Value y = cast(normalize(stashed(node, x), axis, epsilon), node.input(1).dtype()) * node.input(1);
   if (node.has_input(2)) y = y + node.input(2);
   if (!node.has_output(1) && !node.has_output(2)) return {y};
   const Ints axes = axis_range(axis, x.rank());

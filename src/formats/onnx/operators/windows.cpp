@@ -12,7 +12,7 @@ AutoPad read_auto_pad(OnnxNode& node) {
 }
 
 Ints read_list(OnnxNode& node, std::string_view name, size_t count, int64_t fallback) {
-  const Ints list = node.attribute(name, Ints());
+  Ints list = node.attribute(name, Ints());
   require(list.empty() || list.size() == count, "\"{}\" needs {} entries, not {}", name, count, list);
   return list.empty() ? Ints(count, fallback) : list;
 }
@@ -41,7 +41,7 @@ Dims spatial_sizes(Value channels_first) {
 
 Dims filter_size(OnnxNode& node, Value x, Value filters) {
   require(filters.rank() == x.rank(), "ranks must match: {} and the filters {}", x, filters);
-  const Dims size = spatial_sizes(filters);
+  Dims size = spatial_sizes(filters);
   const Ints stated = node.attribute("kernel_shape", Ints());
   require(stated.empty() || stated.size() == size.size(), "kernel_shape {} does not suit {}", stated, filters);
   for (size_t axis = 0; axis < stated.size(); ++axis) {
