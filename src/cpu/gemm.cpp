@@ -105,7 +105,7 @@ GemmLaunch::Task GemmLaunch::task_at(int64_t index) const {
 }
 
 /// Has a product prefetch the part of the right factor that this thread is likely to need next.
-void GemmLaunch::aim_ahead(Product& product, const Task& task, size_t chunk, int64_t panel) const {
+void GemmLaunch::aim_at_panel(Product& product, const Task& task, size_t chunk, int64_t panel) const {
   int64_t matrix = task.matrix;
   if (++panel == task.end_panel) {
     panel = task.first_panel;
@@ -119,6 +119,27 @@ void GemmLaunch::aim_ahead(Product& product, const Task& task, size_t chunk, int
   const int64_t stride = right_.stride(panel);
   product.upcoming = right_.panel(matrix, panel) + chunks_[chunk].right_row * stride;
   product.upcoming_words = chunks_[chunk].segments * chunks_[chunk].depth * stride;
+}
+
+/// Where the right factor stays in the cache, has a product prefetch its share of the next task's rows instead: those
+/// of the output or of the left factor, whichever are longer.
+bool GemmLaunch::aim_at_rows(Product& product, const Task& task, size_t chunk, int64_t panel) const {
+  const Panels& panels = right_.panels();
+  const int64_t columns = right_.matrices().columns;
+  if (column_blocks_ > 1 || task.row + 2 * task.rows > rows_ || batch_.shape.back() > 1 ||
+      panels.depth() * columns > cached_words)
+    return false;
+  if (columns > panels.depth() && product.c_stride == columns) {
+    product.upcoming = product.c + (task.rows * columns + (task.rows - 1) * panels.column(panel));
+    product.upcoming_words = task.rows * product.columns;
+    return true;
+  }
+  if (window_ || row_stride_ != panels.depth()) return false;
+  const auto parts = static_cast<int64_t>(chunks_.size()) * panels.count(),
+             part = static_cast<int64_t>(chunk) * panels.count() + panel;
+  product.upcoming_words = task.rows * row_stride_ / parts;
+  product.upcoming = product.a + (task.rows * row_stride_ - chunks_[chunk].start + part * product.upcoming_words);
+  return true;
 }
 
 void GemmLaunch::run_task(const Frame& frame, const Task& task, int thread) const {
@@ -150,7 +171,7 @@ void GemmLaunch::run_task(const Frame& frame, const Task& task, int thread) cons
       product.c = sums.row<float>(0) + column;
       if (is_last) product.finish = epilogue_.finish(frame, block.row, block.column + column);
       if (is_last && panels.is_shifted()) product.finish.bias = right + panels.depth() * product.b_stride;
-      if (task.index >= 0) aim_ahead(product, task, i, panel);
+      if (task.index >= 0 && !aim_at_rows(product, task, i, panel)) aim_at_panel(product, task, i, panel);
       multiply_(product);
       if (is_last)
         epilogue_.complete(frame, {block.row, block.rows, block.column + column, product.columns},

@@ -46,7 +46,8 @@ class GemmLaunch : public BandedLaunch {
   void plan_chunks();
   void plan_tasks();
   Task task_at(int64_t index) const;
-  void aim_ahead(Product& product, const Task& task, size_t chunk, int64_t panel) const;
+  void aim_at_panel(Product& product, const Task& task, size_t chunk, int64_t panel) const;
+  bool aim_at_rows(Product& product, const Task& task, size_t chunk, int64_t panel) const;
   void run_task(const Frame& frame, const Task& task, int thread) const;
 
   RightFactor::Bound right_;

@@ -1,5 +1,6 @@
 #include "cpu/operators.h"
 
+#include <algorithm>
 #include <cstring>
 #include <functional>
 
@@ -66,6 +67,8 @@ void copy_elements(const Operation& operation) {
     T* to = o.out.row<T>(row);
     if (o.step == 1) {
       std::memmove(to, from, o.columns * sizeof(T));
+    } else if (o.step == 0) {
+      std::fill_n(to, o.columns, T{*from});
     } else {
       for (int64_t i = 0; i < o.columns; ++i) std::memcpy(to + i, from + i * o.step, sizeof(T));
     }

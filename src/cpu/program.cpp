@@ -12,7 +12,7 @@ namespace {
 
 using Code = Instruction::Code;
 
-constexpr int64_t tile_elements = 1024, tile_columns = 512;
+constexpr int64_t tile_elements = 1024, tile_columns = 512, strip_columns = 128;
 /// A little more than the widest tile, so that temporaries fall into different sets of the cache.
 constexpr int64_t temporary_bytes = tile_elements * 8 + 1088;
 
@@ -26,6 +26,18 @@ std::vector<bool> live_instructions(const Program& program) {
     }
   }
   return live;
+}
+
+/// A program's layout, in which operands that the result does not depend on stand in the way of no merging.
+Layout live_layout(const Program& program, const SizeValues& sizes) {
+  const Layout all = layout_of(program, sizes);
+  Layout layout{all.shape, std::vector<Ints>(all.strides.size(), Ints(all.shape.size()))};
+  const std::vector<bool> live = live_instructions(program);
+  for (size_t i = 0; i < live.size(); ++i) {
+    const int operand = program.code[i].operand;
+    if (live[i] && operand >= 0) layout.strides[operand] = all.strides[operand];
+  }
+  return layout;
 }
 
 bool is_transposed(const Ints& strides, int axis) { return std::abs(strides.back()) > 1 && strides[axis] == 1; }
@@ -317,17 +329,35 @@ void Interpreter::run(const Frame& frame, const Block& block, Rows anchor, Rows 
   }
 }
 
+Layout Interpreter::in_strips(Layout flat) {
+  const int64_t count = flat.shape.back();
+  flat.shape = {ceil_div(count, strip_columns), count};
+  for (Ints& strides : flat.strides) strides = {strides.back() * strip_columns, strides.back()};
+  return flat;
+}
+
+void Interpreter::run_strips(const Frame& frame, int64_t first, int64_t count, const void* anchor, void* out,
+                             int thread) const {
+  const int64_t out_size = places_[actions_.back().result].element_size, whole = count / strip_columns;
+  const Rows anchors(anchor, strip_columns * anchor_size_), outs(out, strip_columns * out_size);
+  run(frame, {0, whole, first, strip_columns}, anchors, outs, thread);
+  run(frame, {0, 1, first + whole * strip_columns, count % strip_columns}, {anchors.row<char>(whole), 0},
+      {outs.row<char>(whole), 0}, thread);
+}
+
 // ---- Map ----
 
 Map::Map(CpuLaunch& launch, const Program& program, const SizeValues& sizes, DType result_type, Ints out_strides,
          DType anchor_type)
     : launch_(launch),
-      interpreter_(launch, program, sizes, map_layout(layout_of(program, sizes), std::move(out_strides)), anchor_type,
+      layout_(map_layout(layout_of(program, sizes), std::move(out_strides))),
+      is_flat_(layout_.rank() == 2 && layout_.shape[0] == 1),
+      interpreter_(launch, program, sizes, is_flat_ ? Interpreter::in_strips(layout_) : layout_, anchor_type,
                    result_type),
       result_size_(static_cast<int64_t>(size_of(result_type))),
       anchor_size_(static_cast<int64_t>(size_of(anchor_type))) {
   constexpr int64_t chunk_elements = 4096, transposed_columns = 64;
-  const Layout& layout = interpreter_.layout();
+  const Layout& layout = layout_;
   const bool transposes = std::any_of(layout.strides.begin(), layout.strides.end(),
                                       [&](const Ints& strides) { return is_transposed(strides, layout.rank() - 2); });
   chunk_columns_ = std::clamp<int64_t>(layout.shape.back(), 1, transposes ? transposed_columns : chunk_elements);
@@ -335,7 +365,7 @@ Map::Map(CpuLaunch& launch, const Program& program, const SizeValues& sizes, DTy
 }
 
 void Map::run(const Frame& frame, void* out, const void* anchor) const {
-  const Layout& layout = interpreter_.layout();
+  const Layout& layout = layout_;
   const int outer_axes = layout.rank() - 2;
   const int64_t rows = layout.shape[outer_axes], columns = layout.shape.back();
   const int64_t across = ceil_div(columns, chunk_columns_), chunks = ceil_div(rows, chunk_rows_) * across;
@@ -351,8 +381,12 @@ void Map::run(const Frame& frame, void* out, const void* anchor) const {
       const int64_t offset = layout.offset(layout.strides.size() - 1, plane, outer_axes) + row * row_stride + column;
       const Block block{plane * rows + row, std::min(chunk_rows_, rows - row), column,
                         std::min(chunk_columns_, columns - column)};
-      interpreter_.run(frame, block, {anchors + offset * anchor_size, row_stride * anchor_size},
-                       {static_cast<char*>(out) + offset * result_size_, row_stride * result_size_}, thread);
+      const Rows from(anchors + offset * anchor_size, row_stride * anchor_size);
+      const Rows to(static_cast<char*>(out) + offset * result_size_, row_stride * result_size_);
+      if (is_flat_)
+        interpreter_.run_strips(frame, column, block.columns, from.data, to.data, thread);
+      else
+        interpreter_.run(frame, block, from, to, thread);
     }
   });
 }
@@ -361,17 +395,20 @@ void Map::run(const Frame& frame, void* out, const void* anchor) const {
 
 Epilogue::Epilogue(CpuLaunch& launch, const Step& step, const SizeValues& sizes, Finishes finishes, const Ints& order)
     : output_(step.outputs[0], sizes) {
-  const DType sum_type = computed_type(step.anchor->types[0].dtype);
+  const DType sum_type = step.as<Pool>() != nullptr ? DType::f32 : computed_type(step.anchor->types[0].dtype);
   const bool finishing = finishes == Finishes::yes && sum_type == DType::f32;
   const Program rest = finishing ? take_finish(step.epilogue, sizes) : step.epilogue;
-  Layout layout = layout_of(rest, sizes);
+  Layout layout = live_layout(rest, sizes);
   output_layout_ = {layout.shape, {dense_strides(layout.shape)}};
   for (Layout* each : {&layout, &output_layout_}) {
     each->permute(order);
     each->merge(0, each->rank() - 1);
   }
-  if (rest.code.back().code != Code::anchor || output_.dtype != sum_type)
-    rest_.emplace(launch, rest, sizes, std::move(layout), sum_type, output_.dtype);
+  if (rest.code.back().code == Code::anchor && output_.dtype == sum_type) return;
+  rest_.emplace(launch, rest, sizes, layout, sum_type, output_.dtype);
+
+  if (order.empty() && layout.shape.back() < strip_columns && layout.merge(0, layout.rank()) == 1)
+    flat_rest_.emplace(launch, rest, sizes, Interpreter::in_strips(layout), sum_type, output_.dtype);
 }
 
 /// Follows the anchor through the instructions that a `Finish` can stand for, and makes the last of them the anchor.
@@ -433,7 +470,12 @@ Finish Epilogue::finish(const Frame& frame, int64_t row, int64_t column) const {
 }
 
 void Epilogue::complete(const Frame& frame, const Block& block, Rows sums, int thread) const {
-  if (rest_) rest_->run(frame, block, sums, output_rows(frame, block), thread);
+  if (!rest_) return;
+  const Rows out = output_rows(frame, block);
+  if (flat_rest_ && block.columns == output_.size(-1))
+    flat_rest_->run_strips(frame, block.row * block.columns, block.rows * block.columns, sums.data, out.data, thread);
+  else
+    rest_->run(frame, block, sums, out, thread);
 }
 
 }  // namespace camshaft::cpu

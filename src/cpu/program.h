@@ -29,6 +29,12 @@ class Interpreter {
   void run(const Frame& frame, const Block& block, Rows anchor, Rows out, int thread) const;
   const Layout& layout() const { return layout_; }
 
+  /// Elements that follow one another in every operand can be taken as rows of any width. This gives a layout with one
+  /// axis rows that are wide enough for vectors, and many enough to a tile that scalars are seldom broadcast.
+  static Layout in_strips(Layout flat);
+  /// For such a layout: `count` elements from `first` on, which are dense in `anchor` and `out`.
+  void run_strips(const Frame& frame, int64_t first, int64_t count, const void* anchor, void* out, int thread) const;
+
  private:
   /// Where a tile's worth of some value lies.
   struct Place {
@@ -77,6 +83,8 @@ class Map {
 
  private:
   const CpuLaunch& launch_;
+  Layout layout_;
+  bool is_flat_;
   Interpreter interpreter_;
   int64_t result_size_, anchor_size_;
   int64_t chunk_rows_, chunk_columns_;
@@ -115,6 +123,7 @@ class Epilogue {
   std::optional<Array> bias_, residual_;
   Finish limits_;  ///< All but the addresses.
   std::optional<Interpreter> rest_;
+  std::optional<Interpreter> flat_rest_;  ///< The same for whole rows, if they are narrow and follow one another.
   Region sums_;
 };
 

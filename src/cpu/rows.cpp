@@ -108,11 +108,12 @@ class ReduceLaunch final : public CpuLaunch {
         combine_(function_operator(routines, function_, dtype_)),
         copy_(copy_operator(routines, size_)),
         input_(arrange(layout_of(step.prologue, sizes), op_.axes)),
+        parts_(count_parts(input_)),
         prologue_(*this, step.prologue, sizes, input_.layout, dtype_, dtype_),
         output_(step.outputs[0], sizes),
         epilogue_(*this, step.epilogue, sizes, output_.dtype, {}, dtype_),
         pieces_(reserve_for_each_thread(block_elements * size_)),
-        results_(reserve(input_.outer * input_.width * size_)) {
+        results_(reserve(parts_ * input_.outer * input_.width * size_)) {
     if (input_.count == 0) start_ = reference::start_of(op_.reduction, step.anchor->types[0].dtype).cast(dtype_);
   }
 
@@ -121,10 +122,10 @@ class ReduceLaunch final : public CpuLaunch {
     const int64_t total = input_.outer * input_.width;
     if (input_.count == 0)
       copy_({.in = {Rows(start_.data(), 0)}, .out = {results, 0}, .rows = 1, .columns = total, .step = 0});
-    else if (input_.width > 1)
-      reduce_rows(frame, results);
+    else if (input_.width == 1 && input_.count <= block_elements)
+      reduce_short(frame, results);
     else
-      reduce_columns(frame, results);
+      reduce_in_parts(frame, results);
     if (op_.reduction == Reduction::mean && dtype_ == DType::f32) divide(reinterpret_cast<float*>(results), total);
     if (op_.reduction == Reduction::mean && dtype_ == DType::f64) divide(reinterpret_cast<double*>(results), total);
     epilogue_.run(frame, output_.data<void>(frame), results);
@@ -157,41 +158,68 @@ class ReduceLaunch final : public CpuLaunch {
       combine(target, front, groups, width);
   }
 
-  void reduce_rows(const Frame& frame, char* results) const {
-    constexpr int64_t most_columns = 128;
-    const int64_t columns = std::min(input_.width, most_columns), strips = ceil_div(input_.width, columns);
-    const int64_t rows = block_elements / columns;
-    share(input_.outer * strips, input_.count * columns, [&](int64_t begin, int64_t end, int thread) {
+  /// Reduces one part of `count` for some of the `width` columns.
+  void reduce_strip(const Frame& frame, int64_t outer, int64_t column, int64_t part, char* results, int thread) const {
+    const int64_t width = std::min(strip_columns, input_.width - column), rows = block_elements / width;
+    const int64_t begin = input_.count * part / parts_, end = input_.count * (part + 1) / parts_;
+    for (int64_t row = begin; row < end; row += rows) {
+      fold(frame, {outer * input_.count + row, std::min(rows, end - row), column, width}, 1, width, results,
+           row == begin, thread);
+    }
+  }
+
+  /// Reduces one part of `count`, whose last axis gives the columns.
+  void reduce_long(const Frame& frame, int64_t outer, int64_t part, char* result, int thread) const {
+    const int64_t length = input_.layout.shape.back();
+    const int64_t begin = input_.count * part / parts_, end = input_.count * (part + 1) / parts_;
+    for (int64_t done = begin; done < end;) {
+      const int64_t column = done % length, room = std::min(end - done, block_elements);
+      const int64_t rows = column == 0 ? std::max<int64_t>(room / length, 1) : 1,
+                    columns = std::min(room, length - column);
+      fold(frame, {(outer * input_.count + done) / length, rows, column, columns}, 1, 1, result, done == begin, thread);
+      done += rows * columns;
+    }
+  }
+
+  void reduce_in_parts(const Frame& frame, char* results) const {
+    const int64_t strips = ceil_div(input_.width, strip_columns), total = input_.outer * input_.width;
+    const int64_t elements = input_.count / parts_ * std::min(input_.width, strip_columns);
+    share(input_.outer * parts_ * strips, elements, [&](int64_t begin, int64_t end, int thread) {
       for (int64_t item = begin; item < end; ++item) {
-        const int64_t outer = item / strips, column = item % strips * columns,
-                      width = std::min(columns, input_.width - column);
-        for (int64_t row = 0; row < input_.count; row += rows) {
-          fold(frame, {outer * input_.count + row, std::min(rows, input_.count - row), column, width}, 1, width,
-               results + (outer * input_.width + column) * size_, row == 0, thread);
-        }
+        const int64_t outer = item / strips / parts_, part = item / strips % parts_,
+                      column = item % strips * strip_columns;
+        char* target = results + (part * total + outer * input_.width + column) * size_;
+        if (input_.width > 1)
+          reduce_strip(frame, outer, column, part, target, thread);
+        else
+          reduce_long(frame, outer, part, target, thread);
+      }
+    });
+    for (int64_t part = 1; part < parts_; ++part) combine({results, 0}, {results + part * total * size_, 0}, 1, total);
+  }
+
+  /// Reduces as many whole rows at a time as fit in a piece.
+  void reduce_short(const Frame& frame, char* results) const {
+    const int64_t length = input_.layout.shape.back(), lines = input_.count / length;
+    const int64_t groups = block_elements / input_.count;
+    share(input_.outer, input_.count, [&](int64_t begin, int64_t end, int thread) {
+      for (int64_t outer = begin; outer < end; outer += groups) {
+        const int64_t together = std::min(groups, end - outer);
+        fold(frame, {outer * lines, together * lines, 0, length}, together, 1, results + outer * size_, true, thread);
       }
     });
   }
 
-  void reduce_columns(const Frame& frame, char* results) const {
-    const int64_t length = input_.layout.shape.back(), lines = input_.count / length;
-    const int64_t groups = block_elements / input_.count, rows = std::max<int64_t>(block_elements / length, 1);
-    share(input_.outer, input_.count, [&](int64_t begin, int64_t end, int thread) {
-      for (int64_t outer = begin; groups > 0 && outer < end; outer += groups) {
-        const int64_t together = std::min(groups, end - outer);
-        fold(frame, {outer * lines, together * lines, 0, length}, together, 1, results + outer * size_, true, thread);
-      }
-      for (int64_t outer = begin; groups == 0 && outer < end; ++outer) {
-        for (int64_t row = 0; row < lines; row += rows) {
-          for (int64_t column = 0; column < length; column += block_elements) {
-            const Block block{outer * lines + row, std::min(rows, lines - row), column,
-                              std::min(block_elements, length - column)};
-            fold(frame, block, 1, 1, results + outer * size_, row + column == 0, thread);
-          }
-        }
-      }
-    });
+  /// Few results leave threads idle unless each is found in parts. Their number follows from the sizes alone, so that
+  /// the order of the sums does.
+  static int64_t count_parts(const Reducing& input) {
+    constexpr int64_t least_elements = 8192, enough_items = 32;
+    const int64_t items = input.outer * ceil_div(input.width, strip_columns);
+    const int64_t possible = input.count * std::min(input.width, strip_columns) / least_elements;
+    return std::max<int64_t>(1, std::min(possible, enough_items / std::max<int64_t>(items, 1)));
   }
+
+  static constexpr int64_t strip_columns = 128;
 
   const Reduce& op_;
   DType dtype_;
@@ -199,6 +227,7 @@ class ReduceLaunch final : public CpuLaunch {
   Function function_;
   Operator combine_, copy_;
   Reducing input_;
+  int64_t parts_;
   Interpreter prologue_;
   Array output_;
   Map epilogue_;

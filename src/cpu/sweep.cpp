@@ -45,7 +45,7 @@ class SweepLaunch final : public BandedLaunch {
         weights_(weights),
         result_(evaluate(step.outputs[0].shape, sizes)),
         input_(*this, step.inputs[0], sizes, Format::f32),
-        epilogue_(*this, step, sizes, is(Reduction::mean) ? Epilogue::Finishes::no : Epilogue::Finishes::yes),
+        epilogue_(*this, step, sizes, pool_op_ != nullptr ? Epilogue::Finishes::no : Epilogue::Finishes::yes),
         axes_(axes(step, sizes)),
         window_(axes_, input_.strides()[0], result_.back(), is(Reduction::max) ? -infinity : 0),
         slider_(find_slider()) {
@@ -170,7 +170,11 @@ std::vector<Tactic> sweep_tactics(const Device& device, const Step& step) {
   const auto* pool = step.as<Pool>();
   const auto* conv = step.as<Conv>();
   if (pool == nullptr && conv == nullptr) return {};
-  if (step.inputs[0].dtype != DType::f32 || step.inputs[0].rank() > most_spatial_axes + 2) return {};
+  // The largest of some bytes can be found among their copies as floats.
+  const DType dtype = step.inputs[0].dtype;
+  const bool selects_bytes =
+      pool != nullptr && pool->reduction == Reduction::max && (dtype == DType::u8 || dtype == DType::i8);
+  if ((dtype != DType::f32 && !selects_bytes) || step.inputs[0].rank() > most_spatial_axes + 2) return {};
   if (pool != nullptr) return only_tactic("pool", device, step, make_launch<SweepLaunch>);
 
   const Operand& filters = step.inputs[1];

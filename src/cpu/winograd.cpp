@@ -106,6 +106,7 @@ class WinogradLaunch final : public CpuLaunch {
       multiply_planes(inputs, count, panel, products);
       for (int64_t i = 0; i < count; ++i)
         write_tile(frame, first + i, panel, products + i * routines.panel_width, thread);
+      if (epilogue_.has_rest()) complete(frame, first, first + count, panel, thread);
     });
   }
 
@@ -134,8 +135,8 @@ class WinogradLaunch final : public CpuLaunch {
   void write_tile(const Frame& frame, int64_t tile, int64_t panel, const float* products, int thread) const {
     const int64_t height = result_[1], width = result_[2];
     const int64_t x = tile % across_ * m_, y = tile / across_ % down_ * m_, image = tile / across_ / down_;
-    Block line{(image * height + y) * width + x, std::min(m_, width - x), panels_.column(panel),
-               panels_.columns(panel)};
+    const Block line{(image * height + y) * width + x, std::min(m_, width - x), panels_.column(panel),
+                     panels_.columns(panel)};
     const WinogradRoutines::Tile target{.out = epilogue_.sums(frame, line, thread).row<float>(0),
                                         .pixel_stride = result_[3],
                                         .line_pixels = width,
@@ -144,8 +145,20 @@ class WinogradLaunch final : public CpuLaunch {
                                         .channels = line.columns,
                                         .finish = epilogue_.finish(frame, line.row, line.column)};
     transforms_.output(products, product_plane_, target);
-    for (int64_t i = 0; i < target.height && epilogue_.has_rest(); ++i, line.row += width)
-      epilogue_.complete(frame, line, epilogue_.sums(frame, line, thread), thread);
+  }
+
+  /// Runs the rest of the epilogue on the lines of tiles that lie side by side.
+  void complete(const Frame& frame, int64_t tile, int64_t end, int64_t panel, int thread) const {
+    const int64_t height = result_[1], width = result_[2];
+    for (int64_t count = 0; tile < end; tile += count) {
+      const int64_t x = tile % across_ * m_, top = tile / across_ % down_ * m_, image = tile / across_ / down_;
+      count = std::min(end - tile, across_ - tile % across_);
+      for (int64_t y = top; y < std::min(top + m_, height); ++y) {
+        const Block line{(image * height + y) * width + x, std::min(count * m_, width - x), panels_.column(panel),
+                         panels_.columns(panel)};
+        epilogue_.complete(frame, line, epilogue_.sums(frame, line, thread), thread);
+      }
+    }
   }
 
   int64_t m_;

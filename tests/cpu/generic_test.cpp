@@ -148,6 +148,10 @@ TEST(Rows, Reductions) {
   }
   TestGraph m;
   m.output(reduce(Reduction::mean, channels_first(m.input({2, 7, 7, 200})), {2, 3}));
+  // These are large enough to be found in parts.
+  m.output(reduce(Reduction::sum, m.input({2, 300, 130}, DType::i32), {1}));
+  m.output(reduce(Reduction::sum, m.input({251, 2, 101}, DType::i32), {0, 2}));
+  m.output(reduce(Reduction::mean, abs(m.input({30011})), {0}));
   expect_matches(m);
 }
 

@@ -135,6 +135,7 @@ TEST(Conv, Winograd) {
       const Value x = m.input(c.input), y = c.conv(x, m.weight(c.filters));
       m.output(relu(y + m.weight({c.filters[0]}) + m.input(to_shape(y.shape()))));
       m.output(c.conv(x, m.weight(c.filters)) * m.weight({c.filters[0]}));
+      m.output(c.conv(x, m.weight(c.filters)) * m.input(to_shape(y.shape())) + m.input(Shape{}));
       expect_matches(m, {.tolerance = 2e-5, .tactic = tactic});
     }
   }
@@ -186,6 +187,7 @@ TEST(Pool, AllReductions) {
     const Value x = m.input(values);
     for (const Reduction reduction : {Reduction::max, Reduction::sum, Reduction::mean})
       m.output(apply(Pool{reduction, c.filters, c.window()}, {x}) + m.weight({c.input.back()}));
+    m.output(apply(Pool{Reduction::max, c.filters, c.window()}, {m.input(c.input, DType::i8)}) + 100);
     expect_matches(m);
   }
 }
