@@ -45,16 +45,21 @@ def create_architecture(name: str) -> torch.nn.Module:
 
 
 @torch.no_grad()
-def create(name: str) -> torch.nn.Module:
-    """The same network on every call."""
-    torch.manual_seed(0)
-    network = create_architecture(name)
-    # Biases start as zeros and norms as ones, with which a kernel that dropped them would still check out.
+def vary_norms_and_biases(network: torch.nn.Module) -> None:
+    """Biases start as zeros and norms as ones, with which a kernel that dropped them would still check out."""
     for module in network.modules():
         if isinstance(module, NORMS):
             module.weight.uniform_(0.5, 1.5)
         if isinstance(getattr(module, "bias", None), torch.Tensor):
             module.bias.normal_(0.0, 0.1)
+
+
+@torch.no_grad()
+def create(name: str) -> torch.nn.Module:
+    """The same network on every call."""
+    torch.manual_seed(0)
+    network = create_architecture(name)
+    vary_norms_and_biases(network)
 
     # Without real statistics, a random network's activations vanish or explode.
     batch_norms = [module for module in network.modules() if isinstance(module, torch.nn.BatchNorm2d)]

@@ -59,33 +59,42 @@ def prepare_camshaft(case: Case) -> Runner:
     return Runner(runner.outputs, context.time_run)
 
 
-def prepare_onnxruntime(case: Case) -> Runner:
+def start_onnxruntime(path: Path, named_sizes: dict[str, int], threads: int) -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = case.threads
+    options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    for name, size in case.named_sizes.items():
+    for name, size in named_sizes.items():
         options.add_free_dimension_override_by_name(name, size)
-    session = onnxruntime.InferenceSession(case.path, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def prepare_onnxruntime(case: Case) -> Runner:
+    session = start_onnxruntime(case.path, case.named_sizes, case.threads)
     return on_the_clock(lambda: session.run(None, case.inputs))
 
 
-def prepare_openvino(case: Case) -> Runner:
+def compile_openvino(path: Path, shapes: dict[str, list[int]], precision: str, threads: int) -> Any:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or the import would report itself
     import openvino
 
     core = openvino.Core()
-    model = core.read_model(case.path)
-    model.reshape({name: list(array.shape) for name, array in case.inputs.items()})
+    model = core.read_model(path)
+    model.reshape(shapes)
     settings = {
         # Left to itself, OpenVINO picks bf16 wherever it can.
-        "INFERENCE_PRECISION_HINT": {"bf16": "bf16", "fp16": "f16"}.get(case.precision, "f32"),
-        "INFERENCE_NUM_THREADS": case.threads,
+        "INFERENCE_PRECISION_HINT": {"bf16": "bf16", "fp16": "f16"}.get(precision, "f32"),
+        "INFERENCE_NUM_THREADS": threads,
         "PERFORMANCE_HINT": "LATENCY",
     }
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return core.compile_model(model, "CPU", settings).create_infer_request()
+
+
+def prepare_openvino(case: Case) -> Runner:
+    shapes = {name: list(array.shape) for name, array in case.inputs.items()}
+    request = compile_openvino(case.path, shapes, case.precision, case.threads)
     return on_the_clock(lambda: list(request.infer(case.inputs, share_inputs=True).values()))
 
 

@@ -199,6 +199,7 @@ void bind_context(nb::module_& module) {
   nb::class_<Context>(module, "Context")
       .def("set_input",
            [](Context& context, std::string_view name, const Tensor& tensor) { context.set_input(name, tensor); })
+      .def("tie", &Context::tie, Unlocked())
       .def("set_seed", &Context::set_seed)
       .def("run", &Context::run, Unlocked())
       .def("time_run", &Context::time_run, Unlocked())

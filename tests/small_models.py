@@ -92,6 +92,40 @@ def tokens(batch, length, vocabulary=100):
     return {"ids": ids, "mask": mask.astype(np.int64)}
 
 
+def decoder_weights(seed=0):
+    shapes = {"table": (50, 64), "wq": (64, 64), "wk": (64, 64), "wv": (64, 64), "wo": (64, 50)}
+    return {name: normal(*shape, seed=10 * seed + i, scale=0.3) for i, (name, shape) in enumerate(shapes.items())}
+
+
+def decoder():
+    """One attention layer, whose keys are cached with their rows last."""
+    text = """
+    g (int64[batch, length] ids, float[batch, 4, 16, past] past_keys, float[batch, 4, past, 16] past_values)
+      => (float[batch, length, 50] logits, float[batch, 4, 16, ?] keys, float[batch, 4, ?, 16] values)
+      <int64[4] split = {0, 0, 4, 16}, int64[3] joined = {0, 0, 64}, float scale = {0.25}> {
+      x = Gather(table, ids)
+      q1 = MatMul(x, wq)
+      k1 = MatMul(x, wk)
+      v1 = MatMul(x, wv)
+      q2 = Reshape(q1, split)
+      k2 = Reshape(k1, split)
+      v2 = Reshape(v1, split)
+      q = Transpose<perm = [0, 2, 1, 3]>(q2)
+      k = Transpose<perm = [0, 2, 3, 1]>(k2)
+      v = Transpose<perm = [0, 2, 1, 3]>(v2)
+      keys = Concat<axis = 3>(past_keys, k)
+      values = Concat<axis = 2>(past_values, v)
+      products = MatMul(q, keys)
+      scores = Mul(products, scale)
+      attention = Softmax<axis = -1>(scores)
+      mixed = MatMul(attention, values)
+      by_token = Transpose<perm = [0, 2, 1, 3]>(mixed)
+      flat = Reshape(by_token, joined)
+      logits = MatMul(flat, wo)
+    }"""
+    return parse(text, **decoder_weights())
+
+
 def convnet_weights(seed=0):
     shapes = {"filters": (32, 16, 3, 3), "gain": (32,), "shift": (32,), "mean": (32,), "variance": (32,)}
     shapes |= {"classes": (10, 32), "class_bias": (10,)}

@@ -97,6 +97,9 @@ class Context {
   void set_input(std::string_view name, const Tensor& tensor, Location location = Location::host);
   /// Later runs write an output to the caller's memory, or to the context's own again if `data` is null.
   void set_output(std::string_view name, void* data, size_t bytes, Location location = Location::host);
+  /// Makes an output the next run's input, as for a key-value cache. The value stays on the device: `set_input` copies
+  /// it there, each run advances it, and `output` reads it. A run that fails puts back what the last `wait` left.
+  void tie(std::string_view output, std::string_view input);
   /// Later runs go on the caller's `cudaStream_t`, which has to outlive the context unless every run was waited for.
   void set_stream(void* stream);
   /// Restarts the model's random numbers.

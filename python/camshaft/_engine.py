@@ -125,6 +125,16 @@ class Context:
             self._context.set_input(name, tensor)
 
     @raises_error
+    def tie(self, output: str, input: str) -> None:
+        """Makes an output the next run's input, as for a key-value cache.
+
+        The value stays on the device: `set_input` copies it there, each run that succeeds advances it, and `output`
+        reads it.
+        """
+        with self._lock:
+            self._context.tie(output, input)
+
+    @raises_error
     def set_seed(self, seed: int) -> None:
         """Restarts the model's random numbers."""
         with self._lock:

@@ -85,17 +85,49 @@ std::shared_ptr<const PlannedVariant> CompiledModel::variant_for(const Samples& 
 
 std::shared_ptr<const PlannedVariant> CompiledModel::plan(Variant variant, std::vector<SizeValues> tuning_sizes,
                                                           const CompileOptions& options) {
+  auto plan = make_plan(*variant.graph, backend_, *weights_, plan_options(std::move(tuning_sizes), options));
+  return std::make_shared<const PlannedVariant>(PlannedVariant{std::move(variant), std::move(plan)});
+}
+
+PlanOptions CompiledModel::plan_options(std::vector<SizeValues> tuning_sizes, const CompileOptions& options) const {
   const char* forced = std::getenv("CAMSHAFT_FORCE_TACTIC");
   Choices known = model_.choices;
   known.insert(options.cache.choices.begin(), options.cache.choices.end());
-  auto plan = make_plan(*variant.graph, backend_, *weights_,
-                        {.precision = precision_,
-                         .tuning_sizes = std::move(tuning_sizes),
-                         .known_choices = std::move(known),
-                         .time_tactics = options.time_tactics,
-                         .forced_tactic = forced != nullptr ? forced : "",
-                         .progress = options.progress});
-  return std::make_shared<const PlannedVariant>(PlannedVariant{std::move(variant), std::move(plan)});
+  return {.precision = precision_,
+          .tuning_sizes = std::move(tuning_sizes),
+          .known_choices = std::move(known),
+          .time_tactics = options.time_tactics,
+          .forced_tactic = forced != nullptr ? forced : "",
+          .progress = options.progress};
+}
+
+TiedPlan CompiledModel::tied_plan(const std::shared_ptr<const PlannedVariant>& variant, const std::vector<Tie>& ties) {
+  if (ties.empty()) return {.plan = variant->plan};
+  const std::lock_guard planning(planning_mutex_);
+  for (const TiedVariant& tied : tied_variants_) {
+    if (tied.variant == variant && tied.ties == ties) return tied.plan;
+  }
+  const auto planner = [&](const Graph& graph, std::vector<SizeValues> tuning_sizes, std::vector<Append> appends) {
+    PlanOptions options = plan_options(std::move(tuning_sizes), {.time_tactics = backend_->can_run()});
+    options.known_choices.insert(tied_cache_.choices.begin(), tied_cache_.choices.end());
+    options.appends = std::move(appends);
+    auto plan = make_plan(graph, backend_, *weights_, options);
+    const std::lock_guard lock(later_mutex_);
+    tied_cache_.choices.insert(plan->choices.begin(), plan->choices.end());
+    tied_cache_.code.merge(backend_->export_code());
+    return plan;
+  };
+  TiedPlan plan = plan_ties(*variant->variant.graph, variant->plan, ties, planner);
+  if (tied_variants_.size() == max_later_variants) tied_variants_.pop_front();
+  return tied_variants_.emplace_back(TiedVariant{variant, ties, std::move(plan)}).plan;
+}
+
+PortableModel CompiledModel::model_to_keep() const {
+  PortableModel model = model_;
+  const std::lock_guard lock(later_mutex_);
+  model.choices.insert(tied_cache_.choices.begin(), tied_cache_.choices.end());
+  model.code.insert(tied_cache_.code.begin(), tied_cache_.code.end());
+  return model;
 }
 
 std::shared_ptr<const PlannedVariant> CompiledModel::find_later_variant(const Samples& samples,

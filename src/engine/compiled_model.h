@@ -7,6 +7,7 @@
 #include "engine/inputs.h"
 #include "engine/portable_model.h"
 #include "engine/timing_cache.h"
+#include "plan/ties.h"
 
 namespace camshaft {
 
@@ -30,6 +31,8 @@ class CompiledModel {
   CompiledModel(PortableModel model, const CompiledModel& old);
 
   const PortableModel& model() const { return model_; }
+  /// A copy, whose cache has what the plans for ties have settled as well.
+  PortableModel model_to_keep() const;
   const std::shared_ptr<Backend>& backend() const { return backend_; }
   /// The model's precision, or fp32 if the device lacks that.
   Precision precision() const { return precision_; }
@@ -38,13 +41,22 @@ class CompiledModel {
 
   /// The first variant whose guards hold, or else a new one. `sizes` is as for `guards_hold`.
   std::shared_ptr<const PlannedVariant> variant_for(const Samples& samples, SizeValues& sizes);
+  /// A variant as it runs with these ties, planned when it is first asked for.
+  TiedPlan tied_plan(const std::shared_ptr<const PlannedVariant>& variant, const std::vector<Tie>& ties);
   /// Every node of the source model; none if there is no source.
   std::vector<Origin> source_nodes();
 
  private:
+  struct TiedVariant {
+    std::shared_ptr<const PlannedVariant> variant;
+    std::vector<Tie> ties;
+    TiedPlan plan;
+  };
+
   void plan_variants(const CompileOptions& options);
   std::shared_ptr<const PlannedVariant> plan(Variant variant, std::vector<SizeValues> tuning_sizes,
                                              const CompileOptions& options);
+  PlanOptions plan_options(std::vector<SizeValues> tuning_sizes, const CompileOptions& options) const;
   std::shared_ptr<const PlannedVariant> find_later_variant(const Samples& samples, SizeValues& sizes) const;
   const ModelSource* source();
 
@@ -56,8 +68,10 @@ class CompiledModel {
 
   std::mutex planning_mutex_;  // held while a variant is made, which takes long
   std::unique_ptr<ModelSource> source_;
+  std::deque<TiedVariant> tied_variants_;
   mutable std::mutex later_mutex_;
   std::deque<std::shared_ptr<const PlannedVariant>> later_variants_;
+  TimingCache tied_cache_;
 };
 
 }  // namespace camshaft

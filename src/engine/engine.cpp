@@ -90,7 +90,7 @@ std::shared_ptr<CompiledModel> Engine::State::compiled() const {
 void Engine::State::refit(const WeightSource& weights) {
   const std::lock_guard refitting(refit_mutex_);
   const auto old = compiled();
-  auto fresh = std::make_shared<CompiledModel>(with_weights(old->model(), weights), *old);
+  auto fresh = std::make_shared<CompiledModel>(with_weights(old->model_to_keep(), weights), *old);
   std::vector<std::unique_ptr<Runner>> stale;  // They hold the old weights, and are destroyed outside the lock.
   const std::lock_guard lock(mutex_);
   compiled_ = std::move(fresh);
@@ -177,7 +177,7 @@ std::vector<Tensor> Engine::run(const std::map<std::string, Tensor>& inputs) con
 
 void Engine::save(const std::filesystem::path& path, const SaveOptions& options) const {
   AtomicFileWriter file(path);
-  write_container(engine_magic, state_->compiled()->model(), options,
+  write_container(engine_magic, state_->compiled()->model_to_keep(), options,
                   [&](const void* data, size_t bytes) { file.write(data, bytes); });
   file.commit();
 }
@@ -188,7 +188,7 @@ std::vector<std::byte> Engine::serialize(const SaveOptions& options) const {
   size_t weight_bytes = 0;
   for (const StoredWeight& stored : compiled->model().weights) weight_bytes += stored.bytes() + sizeof(uint64_t);
   if (options.strip_weights) weight_bytes = 0;
-  write_container(engine_magic, compiled->model(), options, [&](const void* data, size_t bytes) {
+  write_container(engine_magic, compiled->model_to_keep(), options, [&](const void* data, size_t bytes) {
     // Only what precedes the weights can outgrow the room, so they are never moved.
     if (all.size() + bytes > all.capacity()) all.reserve(all.size() + bytes + weight_bytes);
     all.insert(all.end(), static_cast<const std::byte*>(data), static_cast<const std::byte*>(data) + bytes);
@@ -219,6 +219,10 @@ void Context::set_input(std::string_view name, const Tensor& tensor, Location lo
 
 void Context::set_output(std::string_view name, void* data, size_t bytes, Location location) {
   state_->runner.set_output(state_->runner.output_index(name), data, bytes, location);
+}
+
+void Context::tie(std::string_view output, std::string_view input) {
+  state_->runner.tie(state_->runner.output_index(output), state_->runner.input_index(input));
 }
 
 void Context::set_stream(void* stream) { state_->runner.set_stream(stream); }

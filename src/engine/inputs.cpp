@@ -19,13 +19,6 @@ std::string declared_shape(const Declaration& declared) {
   return format("{}", sizes);
 }
 
-void check_shape(const Declaration& declared, const Shape& shape) {
-  const auto fits = [](int64_t fixed, int64_t size) { return size >= 0 && (fixed < 0 || fixed == size); };
-  if (declared.has_rank && !std::ranges::equal(declared.sizes, shape, fits)) {
-    invalid("input \"{}\" must have the shape {}, not {}", declared.name, declared_shape(declared), shape);
-  }
-}
-
 void check_items(const Declaration& declared, const Tensor& container) {
   const int64_t most = container.dtype() == DType::optional ? 1 : container.count();
   require(container.rank() == 1 && container.count() <= most, "input \"{}\" is a {} of the impossible shape {}",
@@ -113,6 +106,13 @@ size_t find_declaration(const Declarations& declarations, std::string_view name,
   names.reserve(declarations.size());
   for (const Declaration& declared : declarations) names.push_back(format("\"{}\"", declared.name));
   invalid("the model has no {} \"{}\"; it has {}", role, name, names.empty() ? "none" : join(names));
+}
+
+void check_shape(const Declaration& declared, const Shape& shape) {
+  const auto fits = [](int64_t fixed, int64_t size) { return size >= 0 && (fixed < 0 || fixed == size); };
+  if (declared.has_rank && !std::ranges::equal(declared.sizes, shape, fits)) {
+    invalid("input \"{}\" must have the shape {}, not {}", declared.name, declared_shape(declared), shape);
+  }
 }
 
 void check_input(const Declaration& declared, const Tensor& tensor) {

@@ -13,6 +13,7 @@ using Samples = std::vector<InputSample>;
 /// The place of the input or output of this name. `role` is "input" or "output", for the error that lists them all.
 size_t find_declaration(const Declarations& declarations, std::string_view name, std::string_view role);
 
+void check_shape(const Declaration& declared, const Shape& shape);
 /// Throws unless the type and shape are those declared.
 void check_input(const Declaration& declared, const Tensor& tensor);
 

@@ -12,7 +12,24 @@ namespace {
 /// Each holds the memory of one variant's runs.
 constexpr size_t max_executors = 8;
 
+Tensor host_copy(const Tensor& tensor, Memory memory, Stream& stream) {
+  if (memory == Memory::host) return tensor.clone();
+  Tensor values = Tensor::uninitialized(tensor.dtype(), tensor.shape());
+  if (values.count() > 0) stream.download(values.data(), tensor.data(), values.bytes());
+  return values;
+}
+
 }  // namespace
+
+template <class Work>
+auto Runner::rolling_back_on_error(Work work) {
+  try {
+    return work();
+  } catch (...) {
+    for (TiedState& state : states_) state.roll_back();
+    throw;
+  }
+}
 
 Runner::Runner(const Engine::State& engine)
     : engine_(engine),
@@ -61,6 +78,42 @@ void Runner::set_input(size_t index, const Tensor& tensor, Location location) {
   samples_[index].omitted = false;
   samples_[index].shape = tensor.shape();
   inputs_changed_ = true;
+  if (input.state) take_as_state(index);
+}
+
+void Runner::tie(size_t output, size_t input) {
+  const Declaration &from = model().outputs[output], &to = model().inputs[input];
+  OutputBinding& binding = outputs_[output];
+  if (binding.state && binding.state == inputs_[input].state) return;
+  require(!binding.state, "the output \"{}\" is already tied", from.name);
+  require(!inputs_[input].state, "the input \"{}\" is already tied", to.name);
+  require(binding.data == nullptr, "the output \"{}\" goes to the caller's memory, so it cannot be tied", from.name);
+  require(from.dtype == to.dtype, "the output \"{}\" is {}, so it cannot be tied to \"{}\", which is {}", from.name,
+          from.dtype, to.name, to.dtype);
+  require(!from.has_rank || !to.has_rank || from.sizes.size() == to.sizes.size(),
+          "the output \"{}\" has rank {}, so it cannot be tied to \"{}\", which has rank {}", from.name,
+          from.sizes.size(), to.name, to.sizes.size());
+  if (is_pending_) wait();
+  last_run_ = nullptr;
+  executors_.clear();
+  binding.state = inputs_[input].state = states_.size();
+  states_.emplace_back(output, input, *compiled_->backend(), *stream_);
+  if (!samples_[input].omitted) take_as_state(input);
+}
+
+void Runner::take_as_state(size_t index) {
+  InputBinding& input = inputs_[index];
+  const Tensor given = std::exchange(input.tensor, {});
+  states_[*input.state].set(rolling_back_on_error([&] { return host_copy(given, input.memory, *stream_); }));
+}
+
+void Runner::sample_states() {
+  for (const TiedState& state : states_) {
+    const Declaration& declared = model().inputs[state.input()];
+    samples_[state.input()].omitted = !state.shape();
+    samples_[state.input()].shape = state.shape();
+    if (state.shape() && !is_container(declared.dtype)) check_shape(declared, *state.shape());
+  }
 }
 
 void Runner::clear_inputs() {
@@ -71,7 +124,13 @@ void Runner::set_output(size_t index, void* data, size_t bytes, Location locatio
   const Declaration& declared = model().outputs[index];
   require(data == nullptr || !is_object(declared.dtype),
           "output \"{}\" is a {}, which cannot go to the caller's memory", declared.name, declared.dtype);
-  outputs_[index] = {data, bytes, memory_for(location, declared)};
+  require(data == nullptr || !outputs_[index].state, "output \"{}\" is tied, so it cannot go to the caller's memory",
+          declared.name);
+  outputs_[index] = {data, bytes, memory_for(location, declared), outputs_[index].state};
+}
+
+void Runner::set_stream(void* stream) {
+  rolling_back_on_error([&] { stream_->use_native_stream(stream); });
 }
 
 void Runner::set_seed(uint64_t seed) {
@@ -81,10 +140,8 @@ void Runner::set_seed(uint64_t seed) {
 
 Tensor Runner::read_input(size_t index) {
   const InputBinding& input = inputs_[index];
-  if (input.memory == Memory::host) return input.tensor;
-  Tensor values = Tensor::uninitialized(input.tensor.dtype(), input.tensor.shape());
-  stream_->download(values.data(), input.tensor.data(), values.bytes());
-  return values;
+  if (input.state) return states_[*input.state].read(model().inputs[index].dtype);
+  return input.memory == Memory::host ? input.tensor : host_copy(input.tensor, input.memory, *stream_);
 }
 
 void Runner::complete_inputs() {
@@ -116,7 +173,11 @@ Executor& Runner::executor_for(const std::shared_ptr<const PlannedVariant>& vari
       wait();
       executors_.pop_back();
     }
-    found = executors_.insert(executors_.end(), {variant, std::make_unique<Executor>(*variant->plan, *stream_)});
+    std::vector<Tie> ties;
+    ties.reserve(states_.size());
+    for (const TiedState& state : states_) ties.push_back({state.output(), model().inputs[state.input()].name});
+    const TiedPlan tied = compiled_->tied_plan(variant, ties);
+    found = executors_.insert(executors_.end(), {variant, tied, std::make_unique<Executor>(*tied.plan, *stream_)});
     found->executor->seed(seed_);
   }
   std::rotate(executors_.begin(), found, found + 1);
@@ -125,6 +186,7 @@ Executor& Runner::executor_for(const std::shared_ptr<const PlannedVariant>& vari
 
 Executor& Runner::prepare(Feed feed) {
   last_run_ = nullptr;
+  sample_states();
   complete_inputs();
   follow_refit();
   // Done for every run, since the caller may have changed a guarded value in place.
@@ -133,7 +195,11 @@ Executor& Runner::prepare(Feed feed) {
   size_t place = 0;
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (samples_[i].omitted) continue;
-    auto& [tensor, memory, resident] = inputs_[i];
+    auto& [tensor, memory, resident, state] = inputs_[i];
+    if (state) {
+      states_[*state].feed(executor, place++, executors_.front().tied.states[*state].layout);
+      continue;
+    }
     if (feed == Feed::as_bound || memory == Memory::device || backend.is_host() || is_object(tensor.dtype())) {
       executor.set_input(place++, tensor, memory);
       continue;
@@ -152,35 +218,44 @@ Executor& Runner::prepare(Feed feed) {
   return executor;
 }
 
+template <class Start>
+void Runner::run(Feed feed, Start start) {
+  rolling_back_on_error([&] {
+    Executor& executor = prepare(feed);
+    const auto& [plan, planned] = executors_.front().tied;
+    executor.bind();
+    is_pending_ = true;
+    for (size_t i = 0; i < states_.size(); ++i) states_[i].make_room(executor, *plan, planned[i]);
+    start(executor);
+    for (size_t i = 0; i < states_.size(); ++i) states_[i].advance(executor, *plan, planned[i]);
+    last_run_ = &executor;
+  });
+}
+
 void Runner::enqueue() {
-  Executor& executor = prepare(Feed::as_bound);
-  is_pending_ = true;
-  executor.run();
-  last_run_ = &executor;
+  run(Feed::as_bound, [](Executor& executor) { executor.run(); });
 }
 
 void Runner::wait() {
   Executor* const run = std::exchange(last_run_, nullptr);
   is_pending_ = false;
-  stream_->wait();
+  rolling_back_on_error([&] { stream_->wait(); });
+  for (TiedState& state : states_) state.settle();
   last_run_ = run;
 }
 
 double Runner::time_run() {
-  Executor& executor = prepare(Feed::resident);
-  executor.bind();
-  const double seconds = stream_->time([&executor] { executor.run(); });
-  stream_->wait();
-  last_run_ = &executor;
+  double seconds = 0;
+  run(Feed::resident, [&](Executor& executor) { seconds = stream_->time([&executor] { executor.run(); }); });
+  wait();
   return seconds;
 }
 
 Inspection Runner::profile() {
-  Executor& executor = prepare(Feed::resident);
-  const std::vector<double> seconds = executor.run_timed();
-  stream_->wait();
-  last_run_ = &executor;
-  Inspection inspection = inspect_plan(*compiled_, *executors_.front().variant->plan, executor.sizes());
+  std::vector<double> seconds;
+  run(Feed::resident, [&](Executor& executor) { seconds = executor.run_timed(); });
+  wait();
+  Inspection inspection = inspect_plan(*compiled_, *executors_.front().tied.plan, last_run_->sizes());
   auto next = seconds.begin();
   for (StepInfo& step : inspection.steps) step.seconds = step.depth == 0 ? *next++ : 0;
   return inspection;
@@ -188,14 +263,17 @@ Inspection Runner::profile() {
 
 std::optional<Shape> Runner::output_shape(size_t index) {
   if (last_run_ != nullptr && !inputs_changed_) return last_run_->output_shape(index);
-  Executor& executor = prepare(Feed::as_bound);
+  Executor& executor = *rolling_back_on_error([&] { return &prepare(Feed::as_bound); });
   executor.bind();
   return executor.output_shape(index);
 }
 
 Tensor Runner::output(size_t index) {
-  require(last_run_ != nullptr, "there is no output \"{}\" to read until a run has succeeded",
-          model().outputs[index].name);
+  const Declaration& declared = model().outputs[index];
+  if (is_pending_) wait();
+  if (const auto state = outputs_[index].state; state && states_[*state].shape())
+    return states_[*state].read(declared.dtype);
+  require(last_run_ != nullptr, "there is no output \"{}\" to read until a run has succeeded", declared.name);
   return last_run_->output(index);
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/engine_state.h"
-#include "plan/executor.h"
+#include "engine/tied_state.h"
 
 namespace camshaft {
 
@@ -21,7 +21,8 @@ class Runner {
   void set_input(size_t index, const Tensor& tensor, Location location);
   void clear_inputs();
   void set_output(size_t index, void* data, size_t bytes, Location location);
-  void set_stream(void* stream) { stream_->use_native_stream(stream); }
+  void tie(size_t output, size_t input);
+  void set_stream(void* stream);
   void set_seed(uint64_t seed);
 
   void enqueue();
@@ -36,15 +37,18 @@ class Runner {
   struct InputBinding {
     Tensor tensor;
     Memory memory = Memory::host;
-    Tensor resident;  ///< A copy on the device, for timed runs.
+    Tensor resident;              ///< A copy on the device, for timed runs.
+    std::optional<size_t> state;  ///< The place in `states_` of a tied input, which has no tensor here.
   };
   struct OutputBinding {
     void* data = nullptr;
     size_t bytes = 0;
     Memory memory = Memory::host;
+    std::optional<size_t> state;
   };
   struct VariantExecutor {
     std::shared_ptr<const PlannedVariant> variant;
+    TiedPlan tied;
     std::unique_ptr<Executor> executor;
   };
   enum class Feed : uint8_t { as_bound, resident };
@@ -57,6 +61,16 @@ class Runner {
   Executor& executor_for(const std::shared_ptr<const PlannedVariant>& variant);
   /// The executor for the present inputs, with them and the outputs bound. It gives up the last run's outputs.
   Executor& prepare(Feed feed);
+  /// Prepares a run, has `start` put it on the stream, and advances the states.
+  template <class Start>
+  void run(Feed feed, Start start);
+
+  /// Turns a tied input's tensor into its state.
+  void take_as_state(size_t index);
+  void sample_states();
+  /// Whatever may wait for the stream may be the one to learn that a run has failed, and so goes through this.
+  template <class Work>
+  auto rolling_back_on_error(Work work);
 
   const Engine::State& engine_;
   std::shared_ptr<CompiledModel> compiled_;
@@ -66,6 +80,7 @@ class Runner {
   Samples samples_;              // of `inputs_`
   bool inputs_changed_ = false;  // since `prepare`
   bool is_pending_ = false;      // whether a run has been enqueued since `wait`
+  std::vector<TiedState> states_;
   SizeValues sizes_;
   uint64_t seed_ = 0;
   std::vector<VariantExecutor> executors_;  // the most recently used first

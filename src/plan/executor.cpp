@@ -26,6 +26,7 @@ struct Port {
   void* data = nullptr;
   size_t capacity = 0;
   Memory memory = Memory::host;
+  bool grows = false;  // an input that is appended to
 };
 
 }  // namespace
@@ -39,6 +40,7 @@ class Executor::State {
         inputs(plan.inputs.size()),
         outputs(plan.outputs.size()) {
     stages = make_stages(true);
+    for (const Append& append : plan.appends) inputs[append.input].grows = true;
     for (const Check& check : plan.graph->checks()) {
       if (last_definer(check.violation) == nullptr) input_checks_.push_back(&check);
     }
@@ -47,7 +49,7 @@ class Executor::State {
   void bind() {
     if (is_bound) return;
     for (const bool setting : {true, false}) {
-      for (size_t i = 0; i < inputs.size(); ++i) match_input(plan.graph->inputs()[i], inputs[i].tensor, setting);
+      for (size_t i = 0; i < inputs.size(); ++i) match_input(i, setting);
     }
     for (const Check* check : input_checks_) check->enforce(sizes);
     is_bound = true;
@@ -62,6 +64,10 @@ class Executor::State {
     ++random_seed;
     for (size_t i = 0; i < inputs.size(); ++i) feed(plan.inputs[i], inputs[i]);
     for (size_t i = 0; i < outputs.size(); ++i) place_output(i);
+    for (const Append& append : plan.appends) {
+      Tensor& rows = inputs[append.input].tensor;
+      workspace.place(plan.outputs[append.output], static_cast<char*>(rows.data()) + rows.bytes());
+    }
     for (Stage& stage : list) {
       around(stage, [&] { run_stage(stage, &stage != list.data()); });
       for (const Check* check : stage.checks) check->enforce(sizes);
@@ -124,9 +130,11 @@ class Executor::State {
   }
 
   /// Sets the symbols in an input's shape, or else checks that all of its sizes agree with them.
-  void match_input(Value input, const Tensor& tensor, bool setting) {
+  void match_input(size_t index, bool setting) {
+    const Value input = plan.graph->inputs()[index];
+    const Tensor& tensor = inputs[index].tensor;
     require(static_cast<bool>(tensor), "the input {} has not been given", input);
-    bool matches = tensor.dtype() == input.dtype() && tensor.rank() == input.rank();
+    bool matches = tensor.dtype() == plan.buffers[plan.inputs[index]].dtype && tensor.rank() == input.rank();
     for (int axis = 0; matches && axis < input.rank(); ++axis) {
       if (!setting)
         matches = input.dim(axis).evaluate(sizes) == tensor.shape()[axis];
@@ -148,7 +156,7 @@ class Executor::State {
   void feed(int buffer, Port& port) {
     Tensor& tensor = port.tensor;
     if (is_object(tensor.dtype())) return workspace.write(buffer, tensor);
-    const bool in_place = is_usable(tensor.data(), tensor.bytes(), port.memory);
+    const bool in_place = port.grows || is_usable(tensor.data(), tensor.bytes(), port.memory);
     workspace.place(buffer, in_place ? tensor.data() : nullptr);
     workspace.reserve(buffer, tensor.bytes(), false);
     if (in_place || tensor.count() == 0) return;

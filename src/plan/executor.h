@@ -16,7 +16,8 @@ class Executor {
   ~Executor();
 
   /// The tensor's type and rank must be the graph's. Its memory is read by every run until it is replaced; a tensor
-  /// in `Memory::device` merely carries an address.
+  /// in `Memory::device` merely carries an address. An input in `Plan::appends` has its buffer's type, and lies in
+  /// memory from `Backend::allocate` with room for the output, which is to be read there and not from the executor.
   void set_input(size_t index, const Tensor& tensor, Memory memory = Memory::host);
   /// Has later runs write an output to the caller's memory, or to the executor's own again if `data` is null.
   void set_output(size_t index, void* data, size_t capacity, Memory memory = Memory::host);

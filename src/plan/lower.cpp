@@ -58,13 +58,17 @@ class Lowering {
       operands_[input] = add_buffer(input, input.dtype(), Buffer::Role::input);
       plan_.inputs.push_back(operands_[input].buffer);
     }
+    plan_.outputs.resize(graph.outputs().size(), -1);
+    for (const Append& append : plan_.appends) share_input_buffer(append);
     for (const Output& output : graph.outputs()) {
       Value value = output.value;
       while (value.as<Reshape>() != nullptr) value = value.input(0);
       exported_.insert(value);
     }
     for (const Group& group : fuse(graph, weights_)) lower(group);
-    for (const Output& output : graph.outputs()) plan_.outputs.push_back(output_buffer(output.value));
+    for (size_t i = 0; i < graph.outputs().size(); ++i) {
+      if (plan_.outputs[i] < 0) plan_.outputs[i] = output_buffer(graph.outputs()[i].value);
+    }
   }
 
  private:
@@ -166,6 +170,27 @@ class Lowering {
     return operand.buffer;
   }
 
+  // ---- Appends ----
+
+  /// Makes the input's buffer that of the whole concatenation.
+  void share_input_buffer(const Append& append) {
+    Value whole = plan_.graph->outputs()[append.output].value;
+    while (whole.as<Concat>() == nullptr) whole = whole.input(0);
+    Operand& prefix = operands_.at(whole.input(0));
+    plan_.buffers[prefix.buffer].value = whole;
+    plan_.buffers[prefix.buffer].dtype = prefix.dtype = storage_of(whole);
+    appended_outputs_[&whole.node()] = append.output;
+  }
+
+  void lower_append(const Node& concat) {
+    const Operand prefix = operands_.at(concat.inputs[0]);
+    const int rows = copy(concat.inputs[1], prefix.dtype).buffer;
+    plan_.buffers[rows].role = Buffer::Role::output;
+    plan_.outputs[appended_outputs_.at(&concat)] = rows;
+    plan_.steps.back()->step.nodes = {&concat};
+    operands_[concat.result()] = dense_operand(prefix.buffer, prefix.dtype, concat.types[0].shape);
+  }
+
   // ---- Programs ----
 
   Program program_of(const std::vector<const Node*>& nodes, const Node* anchor) {
@@ -209,6 +234,7 @@ class Lowering {
 
   void lower(const Group& group) {
     if (group.anchor != nullptr && group.anchor->op_class() == OpClass::control) return lower_control(*group.anchor);
+    if (appended_outputs_.contains(group.anchor)) return lower_append(*group.anchor);
     if (try_kernel(group)) return;
     const int parts =
         (group.anchor != nullptr ? 1 : 0) + (group.prologue.empty() ? 0 : 1) + (group.epilogue.empty() ? 0 : 1);
@@ -313,6 +339,7 @@ class Lowering {
   ValueSet exported_;  // what graph outputs are, or are reshapes of
   ValueMap<Operand> operands_;
   ValueMap<std::vector<Operand>> copies_;
+  std::unordered_map<const Node*, size_t> appended_outputs_;  // by their concatenations
 };
 
 void mark_single_readers(Plan& plan) {

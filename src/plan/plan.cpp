@@ -44,7 +44,7 @@ std::vector<SizeValues> tuning_sizes(const Plan& plan, const std::vector<SizeVal
 
 std::unique_ptr<Plan> plan_graph(std::shared_ptr<Graph> graph, const std::shared_ptr<Backend>& backend,
                                  WeightCache& weights, const PlanOptions& options) {
-  auto plan = std::make_unique<Plan>(Plan{.backend = backend, .graph = std::move(graph)});
+  auto plan = std::make_unique<Plan>(Plan{.backend = backend, .graph = std::move(graph), .appends = options.appends});
   plan->graph->prune();
   backend->adapt(*plan->graph);
   lower(*plan, options);
@@ -56,6 +56,7 @@ std::unique_ptr<Plan> plan_graph(std::shared_ptr<Graph> graph, const std::shared
     PlanOptions inner = options;
     inner.tuning_sizes = plan->tuning_sizes;
     inner.time_tactics = false;
+    inner.appends.clear();
     for (const auto& subgraph : subgraphs(*planned->step.anchor)) {
       const auto& body = planned->bodies.emplace_back(plan_graph(clone(*subgraph), backend, weights, inner));
       plan->choices.insert(body->choices.begin(), body->choices.end());

@@ -202,10 +202,12 @@ class Tuner {
   void load_samples(const SizeValues& sizes) {
     for (const Value input : plan_.graph->inputs()) {
       require(!is_object(input.dtype()), "there are no samples of {}", input);
-      const Tensor sample = sample_input(input.type(), sizes);
+      // The buffer of an input that is appended to is the larger.
+      const Buffer& buffer = plan_.buffers[plan_.inputs[samples_.size()]];
+      const Tensor sample = sample_input({buffer.dtype, buffer.value.shape()}, sizes);
       const std::shared_ptr<void> memory = backend_.allocate(sample.bytes());
       stream_->upload(memory.get(), sample.data(), sample.bytes());
-      samples_.push_back(Tensor::borrow(sample.dtype(), sample.shape(), memory.get(), memory));
+      samples_.push_back(Tensor::borrow(sample.dtype(), evaluate(input.shape(), sizes), memory.get(), memory));
     }
   }
 
