@@ -58,6 +58,15 @@ def test_loading_and_saving_changes_no_byte(name, device):
     assert camshaft.load(data).serialize() == data
 
 
+@pytest.mark.parametrize("name", ["encoder", "convnet", "control_flow", "sum_over_axes"])
+def test_engines_of_format_1_still_run(name, device):
+    """These stand for users' files, so never remake them. Beside each are inputs and ONNX Runtime's outputs."""
+    folder = Path(__file__).parent / "format-1"
+    engine, arrays = camshaft.load(folder / f"{name}.engine", device=device), np.load(folder / f"{name}.npz")
+    found = engine.run({info.name: arrays[info.name] for info in engine.inputs})
+    assert_matches(found, {info.name: arrays[info.name] for info in engine.outputs})
+
+
 def test_checks_survive_in_the_models_own_words():
     model = parse("g (float[n] x) => (float[?, 4] y) <int64[2] s = {-1, 4}> { y = Reshape(x, s) }")
     built = camshaft.build(model, device="cpu")
