@@ -79,7 +79,7 @@ def check(name: str, model: RealModel, options: argparse.Namespace) -> bool:
     correct = True
     for label, job in model.jobs.items():
         error = error_of(job(*ours), job(*peers))
-        within = error <= TOLERANCES[options.precision or "fp32"]
+        within = error <= max(TOLERANCES[options.precision or "fp32"], model.tolerance)
         correct &= within
         print(f"  {label:22}error {error:.1e}{'' if within else '   WRONG'}", flush=True)
     if options.rounds:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bench import real_files
+from bench import real_files, real_variants
 from bench.models import Arrays, generate_input
 
 Run = Callable[[Arrays], Arrays]
@@ -26,6 +26,7 @@ class RealModel:
     make: Callable[[Path], None]
     jobs: dict[str, Job]  # the first is timed
     files: tuple[str, ...] = ("model.onnx",)
+    tolerance: float = 0  # for a model whose own arithmetic is coarser than the precision's
 
 
 def tokens(batch: int, length: int) -> Arrays:
@@ -62,6 +63,48 @@ def page_runs(*shapes: tuple[int, ...]) -> dict[str, Job]:
         return {"x": np.where(marks & in_row, -1, 1).astype(np.float32).repeat(3, 1)}
 
     return single_runs(page, *shapes)
+
+
+def sentence_runs(*shapes: tuple[int, ...]) -> dict[str, Job]:
+    return single_runs(lambda *shape: tokens(*shape) | {"token_type_ids": np.zeros(shape, np.int64)}, *shapes)
+
+
+def detection_runs(name: str, *shapes: tuple[int, ...]) -> dict[str, Job]:
+    def job(photo: NDArray[np.float32], run: Run) -> Outputs:
+        # Boxes whose scores all but tie may come in either order, so they are sorted by place and class.
+        outputs = list(run({name: photo}).values())
+        if len(outputs) == 1:
+            rows = outputs[0]  # [batch, boxes, corners and score and class]
+            return [np.take_along_axis(rows, np.argsort(rows.sum(-1, keepdims=True), 1), 1)]
+        order = np.argsort(outputs[0].sum(-1) + outputs[1])
+        return [output[order] for output in outputs]
+
+    rng = np.random.default_rng(0)
+    return {"x".join(map(str, shape)): partial(job, rng.random(shape, np.float32)) for shape in shapes}
+
+
+def speech_runs(*shapes: tuple[int, ...]) -> dict[str, Job]:
+    """With the noise scales at zero."""
+
+    def phonemes(batch: int, length: int) -> Arrays:
+        ids = np.random.default_rng(length).integers(14, 60, (batch, length))
+        return {"input": ids, "input_lengths": length - np.arange(batch), "scales": np.array([0, 1, 0], np.float32)}
+
+    return single_runs(phonemes, *shapes)
+
+
+def listen(batch: int, rate: int, run: Run) -> Outputs:
+    """Streams 16 chunks of a hum that swells, each with the end of the one before."""
+    step, overlap = rate * 32 // 1000, rate * 4 // 1000
+    seconds = np.arange(16 * step + overlap) / rate
+    hum = sum(np.sin(2 * np.pi * 140 * k * seconds) / k for k in range(1, 12)) * seconds
+    sound = (hum + noise(batch, len(seconds)) / 100).astype(np.float32)
+    state, chances = np.zeros((2, batch, 128), np.float32), []
+    for start in range(0, 16 * step, step):
+        chunk = sound[:, start : start + step + overlap]
+        chance, state = run({"input": chunk, "state": state, "sr": np.array(rate)}).values()
+        chances.append(chance)
+    return [np.concatenate(chances, 1), state]
 
 
 # ---- Greedy generation. A job returns the tokens, which must be equal, and the last logits. ----
@@ -127,6 +170,14 @@ def catalogue() -> dict[str, RealModel]:
             make = partial(real_files.export_with_torch, name=name, dynamo=exporter == "dynamo")
             models[f"{name}-{exporter}"] = RealModel(f"{name}-{exporter}", make, jobs)
 
+    # Rounding activations turns the smallest difference into a whole step, and each such step causes more. In int8,
+    # ONNX Runtime's own result moves by 0.11 when the first norm's gains change in their last bit.
+    sentences = sentence_runs((1, 128), (3, 17), (1, 1))
+    for name, tolerance in {"optimized": 0, "q4": 0, "fp16": 1e-2, "quantized": 0.15}.items():
+        files = (f"model_{name}.onnx",)
+        models[f"minilm-{name}"] = RealModel("minilm", real_variants.convert_minilm, sentences, files, tolerance)
+
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     optimum, both = real_files.export_with_optimum, ("encoder_model.onnx", "decoder_model_merged.onnx")
     ocr = partial(real_files.unpack_wheel, requirement="rapidocr-onnxruntime==1.4.4")
     return models | {
@@ -155,6 +206,31 @@ def catalogue() -> dict[str, RealModel]:
             ocr,
             image_runs("x", (1, 3, 48, 320), (3, 3, 48, 171), (1, 3, 48, 32)),
             ("ch_PP-OCRv4_rec_infer.onnx",),
+        ),
+        "silero-vad": RealModel(
+            "silero",
+            partial(real_files.unpack_wheel, requirement="silero-vad==6.3"),
+            {
+                f"{batch} at {rate} Hz": partial(listen, batch, rate)
+                for batch, rate in [(1, 16000), (3, 16000), (2, 8000)]
+            },
+            ("silero_vad.onnx",),
+        ),
+        "piper": RealModel(
+            "piper",
+            lambda folder: real_files.download(folder, "rhasspy/piper-voices", voice),
+            speech_runs((1, 60), (2, 17), (1, 3)),
+            (Path(voice).name,),
+        ),
+        "yolo": RealModel(
+            "yolo",
+            real_variants.export_yolo,
+            detection_runs("images", (1, 3, 640, 640), (2, 3, 320, 416), (1, 3, 96, 64)),
+        ),
+        "faster-rcnn": RealModel(
+            "faster-rcnn",
+            real_variants.export_faster_rcnn,
+            detection_runs("image", (3, 480, 640), (3, 333, 251), (3, 100, 400)),
         ),
         "large-bert": RealModel(
             "large-bert",

@@ -127,20 +127,31 @@ struct Regions {
   Tensor result;
 };
 
+struct Sampling {
+  int64_t samples;  ///< along each side of a bin, or 0 for one a pixel
+  float min_extent;
+  bool use_max;
+};
+
 struct Tap {
   int64_t index;
   float weight;
 };
 
 /// For each bin along one axis, two taps for each of its evenly spread samples. Those beyond the image weigh nothing.
-std::vector<std::vector<Tap>> sample_bins(const Regions& regions, size_t region, int axis, int64_t samples,
-                                          float min_extent) {
+std::vector<std::vector<Tap>> sample_bins(const Regions& regions, size_t region, int axis, const Sampling& sampling) {
   const int64_t size = regions.x.shape()[axis], bins = regions.result.shape()[axis];
   const float begin = regions.begin(region, axis);
-  const float step = std::max(regions.end(region, axis) - begin, min_extent) / static_cast<float>(bins);
-  const float count = samples > 0 ? static_cast<float>(samples) : std::ceil(step);
+  const float step = std::max(regions.end(region, axis) - begin, sampling.min_extent) / static_cast<float>(bins);
+  const float count = sampling.samples > 0 ? static_cast<float>(sampling.samples) : std::ceil(step);
   constexpr float max_samples = 1 << 14;
   require(count <= max_samples, "region {} needs {} samples in each bin, which is too many", region, count);
+  const auto add = [&](std::vector<Tap>& to, int64_t index, float weight) {
+    if (sampling.use_max) return to.push_back({index, weight});
+    // Neighbouring samples often share a pixel, which a mean need read only once.
+    const auto same = std::ranges::find(to.rbegin(), to.rend(), index, &Tap::index);
+    (same == to.rend() ? to.emplace_back(Tap{index, 0}) : *same).weight += weight / count;
+  };
   std::vector<std::vector<Tap>> taps(bins);
   for (int64_t bin = 0; bin < bins; ++bin) {
     for (int i = 0; static_cast<float>(i) < count; ++i) {
@@ -149,8 +160,8 @@ std::vector<std::vector<Tap>> sample_bins(const Regions& regions, size_t region,
       const float clamped = inside ? std::clamp(place, 0.f, static_cast<float>(size - 1)) : 0;
       const int64_t low = std::min(static_cast<int64_t>(clamped), size - 1);
       const float fraction = clamped - static_cast<float>(low);
-      taps[bin].push_back({low, inside ? 1 - fraction : 0});
-      taps[bin].push_back({std::min(low + 1, size - 1), fraction});
+      add(taps[bin], low, inside ? 1 - fraction : 0);
+      add(taps[bin], std::min(low + 1, size - 1), fraction);
     }
   }
   return taps;
@@ -160,30 +171,28 @@ void pool_taps(const Regions& regions, size_t region, const std::vector<Tap>& ro
                bool use_max, float* __restrict to) {
   const int64_t channels = regions.x.shape()[3];
   if (use_max && !rows.empty() && !columns.empty()) std::fill_n(to, channels, -INFINITY);
-  const float share = use_max ? 1 : 4 / static_cast<float>(rows.size() * columns.size());
   for (const Tap& row : rows) {
     for (const Tap& column : columns) {
-      const float weight = row.weight * column.weight * share;
+      const float weight = row.weight * column.weight;
       const float* from = regions.pixel(region, row.index, column.index);
-      for (int64_t c = 0; c < channels; ++c)
-        to[c] = use_max ? std::max(to[c], weight * from[c]) : to[c] + weight * from[c];
+      for (int64_t c = 0; use_max && c < channels; ++c) to[c] = std::max(to[c], weight * from[c]);
+      for (int64_t c = 0; !use_max && c < channels; ++c) to[c] += weight * from[c];
     }
   }
 }
 
-/// (`Regions`..., samples along each side of a bin or 0 for one a pixel, a region's least extent, max rather than mean)
+/// (`Regions`..., `Sampling`...)
 Tensors roi_align(const Tensors& inputs) {
   Regions regions(inputs);
-  const int64_t samples = integer_argument(inputs, 5);
-  const auto min_extent = static_cast<float>(number_argument(inputs, 6));
-  const bool use_max = integer_argument(inputs, 7) != 0;
+  const Sampling sampling{integer_argument(inputs, 5), static_cast<float>(number_argument(inputs, 6)),
+                          integer_argument(inputs, 7) != 0};
   float* to = regions.result.values<float>().data();
   const bool empty = regions.x.count() == 0 || regions.result.count() == 0;
   for (size_t region = 0; !empty && region < regions.images.size(); ++region) {
-    const auto column_bins = sample_bins(regions, region, 2, samples, min_extent);
-    for (const std::vector<Tap>& rows : sample_bins(regions, region, 1, samples, min_extent)) {
+    const auto column_bins = sample_bins(regions, region, 2, sampling);
+    for (const std::vector<Tap>& rows : sample_bins(regions, region, 1, sampling)) {
       for (const std::vector<Tap>& columns : column_bins) {
-        pool_taps(regions, region, rows, columns, use_max, to);
+        pool_taps(regions, region, rows, columns, sampling.use_max, to);
         to += regions.x.shape()[3];
       }
     }
