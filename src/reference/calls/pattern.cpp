@@ -192,7 +192,7 @@ class Parser {
   Ranges character() {
     if (!accept(U"\\")) return only(next());
     const char32_t c = next();
-    const Ranges digits = {{'0', '9'}}, spaces = {{'\t', '\n'}, {'\f', '\r'}, {' ', ' '}};
+    Ranges digits = {{'0', '9'}}, spaces = {{'\t', '\n'}, {'\f', '\r'}, {' ', ' '}};
     switch (c) {
       case 'd': return digits;
       case 'D': return complement(digits);

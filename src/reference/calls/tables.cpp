@@ -21,6 +21,7 @@ Tensors unique_rows(const Tensors& inputs) {
   for (int64_t row = 0; row < x.shape()[0]; ++row)
     rows_by_key[Ints(keys.begin() + row * width, keys.begin() + (row + 1) * width)].push_back(row);
   std::vector<Ints> groups;
+  groups.reserve(rows_by_key.size());
   for (auto& [key, rows] : rows_by_key) groups.push_back(std::move(rows));
   if (integer_argument(inputs, 1) == 0) std::sort(groups.begin(), groups.end());
   Ints firsts, inverse(x.shape()[0]), counts;

@@ -28,6 +28,7 @@ Value pick(Value x, int axis, const Dim& index) { return squeeze(slice(x, axis, 
 
 Value stacked(const Values& parts, int axis) {
   Values layers;
+  layers.reserve(parts.size());
   for (const Value part : parts) layers.push_back(unsqueeze(part, {axis}));
   return concat(layers, axis);
 }
@@ -46,6 +47,7 @@ Value string_constant(Graph& graph, const std::string& text) {
 Values call_host(std::string function, const std::vector<Term>& inputs, Types results) {
   Graph& graph = inputs.at(0).value.graph();
   Values values;
+  values.reserve(inputs.size());
   for (const Term& input : inputs)
     values.push_back(input.value ? input.value : scalar(graph, DType::f64, input.number));
   return graph.add(Call{std::move(function), std::move(results)}, values).results();

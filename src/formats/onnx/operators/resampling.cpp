@@ -240,7 +240,7 @@ Value resize_axes(OnnxNode& node, std::vector<Stretch> stretches, const ResizeSe
 
 /// The elements of an input that is left out if it is empty, of which there must be `count`.
 Values list_input(OnnxNode& node, int index, size_t count) {
-  const Values elements = node.has_input(index) ? elements_of(node, node.input(index)) : Values();
+  Values elements = node.has_input(index) ? elements_of(node, node.input(index)) : Values();
   if (!elements.empty()) require(elements.size() == count, "{} must have {} elements", node.input(index), count);
   return elements;
 }
@@ -295,6 +295,7 @@ Value upsample(OnnxNode& node) {
   const Values scales = elements_of(node, given);
   require(std::ssize(scales) == x.rank(), "needs a scale for each axis of {}, but has {}", x, scales.size());
   std::vector<Stretch> stretches;
+  stretches.reserve(scales.size());
   for (int axis = 0; axis < x.rank(); ++axis) stretches.push_back(stretch_by(node, axis, x.dim(axis), scales[axis]));
   return resize_axes(node, stretches, {.filter = nearest ? Filter::nearest : Filter::linear});
 }
