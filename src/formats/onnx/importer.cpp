@@ -232,7 +232,9 @@ Dims Importer::sizes(Value value, int depth) {
   Dims result;
   // A shape is often joined from parts of which most are known.
   const bool joins = value.as<Concat>() != nullptr && value.rank() == 1;
-  if ((joins || value.as<Reshape>() != nullptr) && depth < max_look_back) {
+  // Behind a reshape, a length that is yet to be guessed need not be the one that the reshape checks for.
+  const bool reshapes = value.as<Reshape>() != nullptr && is_static(value.input(0).shape());
+  if ((joins || reshapes) && depth < max_look_back) {
     for (const Value part : value.node().inputs) std::ranges::copy(sizes(part, depth + 1), std::back_inserter(result));
   } else {
     Dims shape;

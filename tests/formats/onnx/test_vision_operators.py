@@ -91,7 +91,8 @@ def test_col2im(device):
 
 
 def test_center_crop_pad(device):
-    check(device, "CenterCropPad", [Fed(IMAGE, (2, 3)), ints(5, 12)], axes=[-1, 2])
+    for lengths in (ints(5, 12), Fed(ints(5, 12), (0,))):
+        check(device, "CenterCropPad", [Fed(IMAGE, (2, 3)), lengths], axes=[-1, 2])
 
 
 REGIONS = floats(1, 2, 9, 6, -5, -4, 3.3, 30, 4, 4, 4.2, 4.1, 15, 12, 40, 40).reshape(4, 4)
