@@ -1,5 +1,5 @@
 camshaft_component(engine)
-camshaft_optimize(checksum.cpp narrow.cpp)
+camshaft_optimize(checksum.cpp inputs.cpp narrow.cpp runner.cpp tied_state.cpp)
 
 # flatc runs on the machine that builds, also when that is not the target.
 find_program(CAMSHAFT_FLATC flatc NO_CMAKE_FIND_ROOT_PATH)

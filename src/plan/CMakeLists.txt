@@ -1,2 +1,2 @@
 camshaft_component(plan)
-camshaft_optimize(workspace.cpp segment.cpp)
+camshaft_optimize(executor.cpp workspace.cpp segment.cpp)
