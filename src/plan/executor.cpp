@@ -92,6 +92,7 @@ class Executor::State {
   Stream& stream;
   Workspace workspace;
   std::vector<Port> inputs, outputs;
+  bool is_body = false;
   std::vector<Stage> stages;
   SizeValues sizes;
   uint64_t random_seed = 0;
@@ -156,7 +157,9 @@ class Executor::State {
   void feed(int buffer, Port& port) {
     Tensor& tensor = port.tensor;
     if (is_object(tensor.dtype())) return workspace.write(buffer, tensor);
-    const bool in_place = port.grows || is_usable(tensor.data(), tensor.bytes(), port.memory);
+    // What a control step passes to its body is padded already, and a loop would copy it in every iteration.
+    const bool is_padded = is_body && plan.backend->is_host() && port.memory == Memory::device && tensor.count() > 0;
+    const bool in_place = port.grows || is_padded || is_usable(tensor.data(), tensor.bytes(), port.memory);
     workspace.place(buffer, in_place ? tensor.data() : nullptr);
     workspace.reserve(buffer, tensor.bytes(), false);
     if (in_place || tensor.count() == 0) return;
@@ -251,6 +254,7 @@ void Executor::seed(uint64_t seed) { state_->random_seed = seed; }
 
 void Executor::enter(const SizeValues& outer) {
   state_->sizes = outer;
+  state_->is_body = true;
   state_->is_bound = false;
 }
 
