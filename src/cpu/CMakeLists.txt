@@ -2,7 +2,7 @@ camshaft_component(cpu)
 
 # All of this folder runs on every inference. -O3 would double its build time and gain nothing but the vectoriser.
 target_compile_options(camshaft_cpu PRIVATE
-  $<$<CONFIG:Release>:-O2> $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>
+  $<$<CONFIG:Release>:-O2> -ftree-vectorize
   # Only the multiply-adds that are written as such are fused, so results do not hang on how a loop was compiled.
   -ffp-contract=off -fno-trapping-math -fno-math-errno
   # The micro-kernel reads every format's words as floats.
