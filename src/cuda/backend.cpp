@@ -20,9 +20,10 @@ class CudaBackend : public Backend {
   bool is_host() const override { return false; }
   bool can_run() const override { return device_->context() != nullptr; }
   bool overlaps_kernels() const override { return true; }
+  bool folds_norms() const override { return true; }
 
   bool supports(Precision precision) const override {
-    return precision == Precision::fp32 || (precision != Precision::tf32 && device_->has_tensor_cores());
+    return precision == Precision::fp32 || device_->has_tensor_cores();
   }
 
   DType storage_type(DType dtype, Precision precision) const override {

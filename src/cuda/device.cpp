@@ -2,29 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <charconv>
-#include <future>
-#include <thread>
 
 #include "base/error.h"
 #include "cuda/compiler.h"
+#include "plan/jobs.h"
 
 namespace camshaft::cuda {
-namespace {
-
-void compile_all(const std::vector<std::shared_ptr<Code>>& codes, int architecture) {
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t i = next++; i < codes.size(); i = next++) codes[i]->binary = compile(codes[i]->source, architecture);
-  };
-  std::vector<std::future<void>> workers(
-      std::min<size_t>({codes.size(), std::max(1u, std::thread::hardware_concurrency()), 32}));
-  for (auto& worker : workers) worker = std::async(std::launch::async, work);
-  for (auto& worker : workers) worker.get();
-}
-
-}  // namespace
 
 Device::Device(int index) {
   const Driver& api = driver();
@@ -95,7 +79,7 @@ void Device::finish_code() {
     unloaded.push_back(code);
   }
   if (!uncompiled.empty()) log(LogLevel::debug, "compiling {} GPU kernels", uncompiled.size());
-  compile_all(uncompiled, architecture_);
+  run_jobs(uncompiled.size(), [&](size_t i) { uncompiled[i]->binary = compile(uncompiled[i]->source, architecture_); });
   if (context_ == nullptr) return;
   for (const auto& code : unloaded) load(*code);
 }

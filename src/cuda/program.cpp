@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "plan/norms.h"
+
 namespace camshaft::cuda {
 namespace {
 
@@ -29,16 +31,18 @@ std::string vector_offset(KernelWriter& writer, const Operand& operand) {
 
 class ProgramWriter {
  public:
-  ProgramWriter(KernelWriter& writer, const Program& program, int width)
-      : writer_(writer), program_(program), width_(width) {}
+  ProgramWriter(KernelWriter& writer, const Program& program, int width, bool shares_moments)
+      : writer_(writer), program_(program), width_(width), shares_moments_(shares_moments) {}
 
   void write(std::string_view name, std::string_view data_type, bool is_rounded) {
+    name_ = name;
     std::string body;
     for (size_t i = 0; i < program_.code.size(); ++i) {
       const Instruction& instruction = program_.code[i];
       body += format("      const {} v{} = {};\n", computed_type(instruction.dtype), i,
                      expression(instruction, is_rounded));
     }
+    if (shares_moments_) writer_.flag("shares_moments", !moments_.empty());
     writer_.line("struct {} {{{} }};", data_type, fields_);
     writer_.line("DEVICE void {}_weights({}& data, int row, int column) const {{\n{}  }}", name, data_type,
                  weight_loads_);
@@ -57,7 +61,7 @@ class ProgramWriter {
  private:
   std::string expression(const Instruction& instruction, bool is_rounded) {
     switch (instruction.code) {
-      case Op::load: return load(instruction.operand);
+      case Op::load: return instruction.statistic != nullptr ? statistic(instruction) : load(instruction.operand);
       case Op::position: return position(instruction.operand);
       case Op::anchor: return "anchor[i]";
       case Op::constant: return literal(instruction.dtype, instruction.number, instruction.integer);
@@ -89,6 +93,26 @@ class ProgramWriter {
     return format("data.x{}[{}]", index, width == 1 ? "0" : "i");
   }
 
+  /// A row's scale and shift are worked out once, however many instructions load them.
+  std::string statistic(const Instruction& instruction) {
+    const Operand& operand = program_.operands[instruction.operand];
+    const RowStatistic& wanted = *instruction.statistic;
+    const auto [entry, is_new] = moments_.try_emplace(operand.buffer, moments_.size());
+    const std::string name = format("{}_norm{}", name_, entry->second);
+    if (is_new) {
+      writer_.line("struct {} {{ static constexpr int width = {}; static constexpr bool center = {};", name,
+                   wanted.width, wanted.norm.center);
+      writer_.line("  static DEVICE f32 epsilon() {{ return {}; }} }};", literal(DType::f32, wanted.norm.epsilon));
+      const Dim rows = product(std::span(program_.shape).first(program_.shape.size() - 1));
+      writer_.line("DEVICE RowMoments {}_moments(int row) const {{ return {{{} + 2 * row, {}}}; }}", name,
+                   writer_.pointer(operand), writer_.size(rows));
+      fields_ += format(" RowScale norm{};", entry->second);
+      if (!shares_moments_ || entry->second > 0)
+        input_loads_ += format("    data.norm{0} = row_scale<{1}>({1}_moments(row));\n", entry->second, name);
+    }
+    return format("data.norm{}.{}", entry->second, wanted.is_shift ? "shift" : "scale");
+  }
+
   std::string position(int index) {
     const Operand& operand = program_.operands[index];
     fields_ += format(" i64 x{};", index);
@@ -100,13 +124,20 @@ class ProgramWriter {
   KernelWriter& writer_;
   const Program& program_;
   const int width_;
-  std::string fields_, weight_loads_, input_loads_;
+  const bool shares_moments_;
+  std::string name_, fields_, weight_loads_, input_loads_;
+  std::map<int, size_t> moments_;  // numbers, by buffer
 };
 
 }  // namespace
 
 bool can_compute(const Step& step) {
   const auto is_plain = [](const Operand& operand) { return !is_object(operand.dtype); };
+  // A reduction reorders its programs' axes, while moments belong to rows as they are.
+  const auto has_moments = [](const Program& program) {
+    return std::ranges::any_of(program.code, &Instruction::statistic);
+  };
+  if (step.as<Reduce>() != nullptr && (has_moments(step.prologue) || has_moments(step.epilogue))) return false;
   return can_run(step.prologue) && can_run(step.epilogue) && std::ranges::all_of(step.inputs, is_plain) &&
          std::ranges::all_of(step.outputs, is_plain);
 }
@@ -152,24 +183,24 @@ void write_extent(KernelWriter& writer, const Dims& shape, int width) {
 }
 
 void write_prologue(KernelWriter& writer, const Program& program, int width) {
-  ProgramWriter(writer, program, width).write("prologue", "PrologueData", false);
+  ProgramWriter(writer, program, width, false).write("prologue", "PrologueData", false);
 }
 
-void write_epilogue(KernelWriter& writer, const Program& program, int width) {
+void write_epilogue(KernelWriter& writer, const Program& program, int width, bool shares_moments) {
   const Operand& output = writer.step().outputs[0];
-  ProgramWriter(writer, program, width).write("epilogue", "EpilogueData", is_half(output.dtype));
+  ProgramWriter(writer, program, width, shares_moments).write("epilogue", "EpilogueData", is_half(output.dtype));
   writer.line("DEVICE void store(int row, int column, const Vector<{}, {}>& values) const {{",
               computed_type(output.dtype), width);
   writer.line("  store_aligned({} + (row * {} + column), values);\n  }}", writer.pointer(output),
               writer.size(program.shape.back()));
 }
 
-int operand_registers(const Program& program, int rows) {
-  int registers = 0;
+OperandRegisters operand_registers(const Program& program, int rows) {
+  OperandRegisters registers;
   for (const Operand& operand : program.operands) {
     const bool same_for_rows = operand.merged_stride(0, operand.rank() - 1) == Dim(0);
-    const int for_a_row = operand.strides.back() == 0 ? 1 : std::max(4, 2 * static_cast<int>(size_of(operand.dtype)));
-    registers += same_for_rows ? for_a_row : for_a_row * rows;
+    const int for_a_row = operand.strides.back() == 0 ? 0 : std::max(4, 2 * static_cast<int>(size_of(operand.dtype)));
+    (operand.is_fixed ? registers.weights : registers.inputs) += same_for_rows ? for_a_row : for_a_row * rows;
   }
   return registers;
 }

@@ -19,10 +19,16 @@ Program anchor_program(const Operand& output);
 /// Writes the members `width`, `rows` and `columns` for a shape whose last axis is the columns.
 void write_extent(KernelWriter& writer, const Dims& shape, int width);
 void write_prologue(KernelWriter& writer, const Program& program, int width);
-/// Also writes `store`, to the step's first output.
-void write_epilogue(KernelWriter& writer, const Program& program, int width);
+/// Also writes `store`, to the step's first output. A kernel whose threads share out the moments of a row fills in
+/// `norm0` of the data itself, if `Step::shares_moments` says that there is one.
+void write_epilogue(KernelWriter& writer, const Program& program, int width, bool shares_moments = false);
 
-/// The registers that a thread needs to hold 8 columns of an epilogue's operands, for `rows` rows.
-int operand_registers(const Program& program, int rows);
+struct OperandRegisters {
+  int weights = 0, inputs = 0;
+  int total() const { return weights + inputs; }
+};
+
+/// The registers that a thread needs to hold 8 columns of a program's operands, for `rows` rows.
+OperandRegisters operand_registers(const Program& program, int rows);
 
 }  // namespace camshaft::cuda

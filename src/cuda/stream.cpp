@@ -1,10 +1,13 @@
 #include "cuda/stream.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <cstring>
 #include <utility>
 
 #include "base/error.h"
 #include "cuda/kernel.h"
+#include "cuda/ordering.h"
 
 namespace camshaft::cuda {
 namespace {
@@ -30,23 +33,33 @@ class CudaStream : public Stream {
                       [&](Handle* to) { return api.create_stream(to, stream_non_blocking); });
     for (Owned& event : events_)
       event = own(context, api.destroy_event, "create an event", [&](Handle* to) { return api.create_event(to, 0); });
-    fault_memory_ = own(context, api.free_host, "pin host memory",
-                        [&](Handle* to) { return api.allocate_host(to, sizeof(Fault), host_portable_and_mapped); });
+    fault_memory_ = pinned(sizeof(Fault));
     fault = new (fault_memory_.get()) Fault;
     handle = own_stream_.get();
+  }
+
+  /// What is in flight may still use the pinned memory.
+  ~CudaStream() override {
+    const ContextScope scope(context);
+    api.synchronize(own_stream_.get());
   }
 
   std::unique_ptr<Sequence> sequence(std::vector<Launch*> launches) override;
 
   void upload(void* to, const void* from, size_t bytes) override {
     const ContextScope scope(context);
+    if (void* staged = stage(bytes)) from = std::memcpy(staged, from, bytes);
     check(api.upload(to, from, bytes, handle), "copy from the host");
+    // The driver may still be reading memory that the caller has pinned.
+    if (bytes > staging_bytes) wait();
   }
 
   void download(void* to, const void* from, size_t bytes) override {
     const ContextScope scope(context);
-    check(api.download(to, from, bytes, handle), "copy to the host");
+    void* staged = stage(bytes);
+    check(api.download(staged != nullptr ? staged : to, from, bytes, handle), "copy to the host");
     wait();
+    if (staged != nullptr) std::memcpy(to, staged, bytes);
   }
 
   void copy(void* to, const void* from, size_t bytes) override {
@@ -57,6 +70,7 @@ class CudaStream : public Stream {
   void wait() override {
     const ContextScope scope(context);
     check(api.synchronize(handle), "run");
+    staged_bytes_ = 0;
     if (fault->place == 0) return;
     const Fault found = std::exchange(*fault, {});
     invalid("{}: the index {} is out of range for an axis of size {}", place_description(found.place), found.index,
@@ -96,7 +110,24 @@ class CudaStream : public Stream {
   Fault* fault = nullptr;
 
  private:
-  Owned own_stream_, fault_memory_;
+  static constexpr size_t staging_bytes = 4 << 20;
+
+  /// Pinned memory, from which a copy starts at once and needs no waiting for. The driver pipelines larger copies.
+  void* stage(size_t bytes) {
+    if (bytes > staging_bytes) return nullptr;
+    if (is_captured(handle)) invalid("a run that the caller captures needs its inputs and outputs in GPU memory");
+    if (!staging_) staging_ = pinned(staging_bytes);
+    if (staged_bytes_ + bytes > staging_bytes) wait();
+    return static_cast<char*>(staging_.get()) + std::exchange(staged_bytes_, staged_bytes_ + round_up(bytes, 256));
+  }
+
+  Owned pinned(size_t bytes) {
+    return own(context, api.free_host, "pin host memory",
+               [&](Handle* to) { return api.allocate_host(to, bytes, host_portable_and_mapped); });
+  }
+
+  Owned own_stream_, fault_memory_, staging_;
+  size_t staged_bytes_ = 0;
   std::array<Owned, 2> events_;
 };
 
@@ -104,14 +135,16 @@ class CudaSequence : public Sequence {
  public:
   CudaSequence(CudaStream& stream, const std::vector<Launch*>& launches) : stream_(stream) {
     for (Launch* launch : launches) {
+      first_calls_.push_back(calls_.size());
       for (BoundCall& call : static_cast<CudaLaunch*>(launch)->calls) calls_.push_back(&call);
     }
+    first_calls_.push_back(calls_.size());
     uses_seed_ = std::ranges::any_of(calls_, &BoundCall::uses_seed);
   }
 
   void run(const Frame& frame) override {
     const ContextScope scope(stream_.context);
-    if (uses_seed_ || !std::ranges::equal(frame.buffers, addresses_)) update(frame);
+    if (uses_seed_ || is_stale_ || !std::ranges::equal(frame.buffers, addresses_)) update(frame);
     // Building a graph costs as much as many launches, so it waits until a shape comes again.
     const bool is_new = !std::exchange(has_run_, true);
     if (is_new || calls_.size() < 2 || stream_.is_captured(stream_.handle)) return launch_directly();
@@ -119,10 +152,26 @@ class CudaSequence : public Sequence {
     check(api_.launch_graph(instance_.get(), stream_.handle), "launch a graph");
   }
 
+  /// A graph's node can take other sizes, but not another kernel.
+  bool replace(size_t index, Launch* launch) override {
+    std::vector<BoundCall>& calls = static_cast<CudaLaunch*>(launch)->calls;
+    const std::span<BoundCall*> old(calls_.begin() + first_calls_[index], calls_.begin() + first_calls_[index + 1]);
+    const auto same_kernel = [](const BoundCall* a, const BoundCall& b) { return &a->call() == &b.call(); };
+    if (!std::ranges::equal(old, calls, same_kernel)) return false;
+    for (size_t i = 0; i < calls.size(); ++i) old[i] = &calls[i];
+    is_stale_ = true;
+    return true;
+  }
+
  private:
   void update(const Frame& frame) {
-    for (size_t i = 0; i < calls_.size(); ++i) {
-      if (!calls_[i]->update(frame, stream_.fault) || !instance_) continue;
+    is_stale_ = false;
+    Stretch next_weights;
+    for (size_t i = calls_.size(); i-- > 0;) {
+      const bool changed =
+          calls_[i]->update(frame, stream_.fault, std::getenv("CAMSHAFT_NO_PREFETCH") ? Stretch() : next_weights);
+      if (calls_[i]->call().weights.bytes > 0) next_weights = calls_[i]->call().weights;
+      if (!changed || !instance_) continue;
       const KernelNode node = calls_[i]->node();
       check(api_.update_kernel_node(instance_.get(), nodes_[i], &node), "update a graph");
     }
@@ -148,10 +197,12 @@ class CudaSequence : public Sequence {
                                ? GraphEdge{.from_port = port_programmatic, .type = edge_programmatic}
                                : GraphEdge{};
     nodes_.resize(calls_.size());
+    const std::vector<std::vector<size_t>> earlier = order_calls(calls_, addresses_);
     for (size_t i = 0; i < calls_.size(); ++i) {
       const KernelNode node = calls_[i]->node();
       check(api_.add_kernel_node(&nodes_[i], graph_.get(), nullptr, 0, &node), "build a graph");
-      if (i > 0) check(api_.add_edges(graph_.get(), &nodes_[i - 1], &nodes_[i], &edge, 1), "build a graph");
+      for (const size_t j : earlier[i])
+        check(api_.add_edges(graph_.get(), &nodes_[j], &nodes_[i], &edge, 1), "build a graph");
     }
     instance_ = own(stream_.context, api_.destroy_instance, "build a graph",
                     [&](Handle* to) { return api_.instantiate(to, graph_.get(), 0); });
@@ -160,8 +211,9 @@ class CudaSequence : public Sequence {
   const Driver& api_ = driver();
   CudaStream& stream_;
   std::vector<BoundCall*> calls_;
+  std::vector<size_t> first_calls_;  // of each launch
   std::vector<void*> addresses_;
-  bool uses_seed_ = false, has_run_ = false;
+  bool is_stale_ = false, uses_seed_ = false, has_run_ = false;
   Owned graph_, instance_;  // the graph owns the nodes, by which the instance is updated
   std::vector<Handle> nodes_;
 };

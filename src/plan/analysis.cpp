@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "plan/norms.h"
+
 namespace camshaft {
 namespace {
 
@@ -47,7 +49,7 @@ class Fusion {
   Fusion(const Graph& graph, const ValueSet& weights) {
     for (const auto& node : graph.nodes()) {
       const bool is_free = node->op_class() == OpClass::view || node->as<Input>() != nullptr ||
-                           node->as<Iota>() != nullptr ||
+                           node->as<Iota>() != nullptr || node->as<RowStatistic>() != nullptr ||
                            (node->as<Sizes>() != nullptr && node->as<Sizes>()->values.size() == 1);
       for (const Value input : node->inputs) users_[&input.node()].push_back(node.get());
       if (is_free || (!node->types.empty() && weights.contains(node->result()))) continue;
@@ -148,7 +150,7 @@ ValueSet find_reducible(const Graph& graph, const ValueSet& weights, const PlanO
     if (constant != nullptr ? is_huge(constant->value) : takes_from(huge) && !rescales) {
       for (const Value result : node->results()) huge.insert(result);
     } else if ((is_product(*node) || takes_from(reducible)) && node->as<Reduce>() == nullptr &&
-               node->as<Scan>() == nullptr && !keeps(*node)) {
+               node->as<Scan>() == nullptr && node->as<RowMoments>() == nullptr && !keeps(*node)) {
       for (const Value result : node->results()) {
         if (result.dtype() == DType::f32 && !weights.contains(result)) reducible.insert(result);
       }

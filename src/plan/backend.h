@@ -116,6 +116,9 @@ class Backend {
   /// Whether neighbouring kernels overlap, so that a tactic can be judged only by the whole graph's time.
   virtual bool overlaps_kernels() const { return false; }
 
+  /// Whether its kernels know the nodes of norms.h, which let the products around a norm do its work.
+  virtual bool folds_norms() const { return false; }
+
   virtual bool supports(Precision precision) const = 0;
   /// How values of type `dtype` are kept between steps, where they may be reduced to `precision`.
   virtual DType storage_type(DType dtype, Precision precision) const = 0;

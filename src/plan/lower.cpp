@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "graph/builder.h"
 #include "plan/analysis.h"
+#include "plan/norms.h"
 #include "plan/views.h"
 
 namespace camshaft {
@@ -220,6 +221,12 @@ class Lowering {
 
   Instruction leaf(Value value, Program& program) {
     if (const auto immediate = as_immediate(value)) return *immediate;
+    if (const auto* statistic = value.as<RowStatistic>()) {
+      Operand rows = dense_operand(operand_of(value.input(0)).buffer, DType::f32, value.shape());
+      for (Dim& stride : rows.strides) stride = 2 * stride;
+      program.operands.push_back(broadcast_operand(rows, program.shape));
+      return {.operand = static_cast<int>(program.operands.size()) - 1, .statistic = statistic};
+    }
     const Operand& operand = program.operands.emplace_back(broadcast_operand(operand_of(value), program.shape));
     return {.code = operand.buffer < 0 ? Code::position : Code::load,
             .dtype = value.dtype(),
@@ -235,7 +242,7 @@ class Lowering {
   void lower(const Group& group) {
     if (group.anchor != nullptr && group.anchor->op_class() == OpClass::control) return lower_control(*group.anchor);
     if (appended_outputs_.contains(group.anchor)) return lower_append(*group.anchor);
-    if (try_kernel(group)) return;
+    if (try_joining_moments(group.anchor) || try_kernel(group)) return;
     const int parts =
         (group.anchor != nullptr ? 1 : 0) + (group.prologue.empty() ? 0 : 1) + (group.epilogue.empty() ? 0 : 1);
     if (parts > 1) {
@@ -247,6 +254,23 @@ class Lowering {
     } else {
       lower_on_host(group.anchor != nullptr ? *group.anchor : *group.epilogue[0]);
     }
+  }
+
+  /// Has the product that makes some rows write their moments too.
+  bool try_joining_moments(const Node* node) {
+    if (node == nullptr || node->as<RowMoments>() == nullptr) return false;
+    const int rows = operand_of(node->inputs[0]).buffer;
+    const auto maker = std::find_if(plan_.steps.rbegin(), plan_.steps.rend(),
+                                    [&](const auto& planned) { return planned->step.outputs[0].buffer == rows; });
+    if (maker == plan_.steps.rend() || (*maker)->step.as<MatMul>() == nullptr || (*maker)->step.outputs.size() > 1)
+      return false;
+    Step step = (*maker)->step;
+    step.outputs.push_back(dense_operand(0, DType::f32, node->types[0].shape));
+    if (backend_.tactics(step).empty()) return false;
+    step.outputs[1] = operands_[node->result()] = add_buffer(node->result(), DType::f32);
+    step.nodes.push_back(node);
+    (*maker)->step = std::move(step);
+    return true;
   }
 
   bool try_kernel(const Group& group) {
@@ -378,6 +402,7 @@ bool decompose_fallbacks(Plan& plan) {
 }  // namespace
 
 void lower(Plan& plan, const PlanOptions& options) {
+  if (plan.backend->folds_norms()) fold_norms(*plan.graph, options);
   do {
     plan.buffers.clear();
     plan.inputs.clear();

@@ -29,6 +29,8 @@ struct Operand {
   bool is_dense() const;
 };
 
+struct RowStatistic;
+
 struct Instruction {
   enum class Code : uint8_t {
     load,      ///< An element of `operands[operand]`, converted from its stored type.
@@ -46,6 +48,8 @@ struct Instruction {
   double number = 0;
   int64_t integer = 0;
   bool saturate = false;
+  /// If set, a `load` finds a row's moments at its operand, and gives this of them: see norms.h.
+  const RowStatistic* statistic = nullptr;
 };
 
 /// Elementwise work over `shape`, which every operand has too. The last instruction gives the result.
@@ -66,7 +70,9 @@ struct Step {
   const Node* anchor = nullptr;
   std::vector<Operand> inputs;
   Program prologue, epilogue;
-  std::vector<Operand> outputs;  ///< Dense, at offset 0, and never overlapping an operand.
+  /// Dense, at offset 0, and never overlapping an operand. Where norms are folded, a `MatMul` may have a second: the
+  /// `RowMoments` of its first.
+  std::vector<Operand> outputs;
   Precision precision = Precision::fp32;
   std::vector<const Node*> nodes;  ///< All that the step computes, for reports.
   /// Whether just one operand in the plan reads the first output, so that a sequence need not write it to its buffer.

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "plan/executor.h"
 #include "plan/hash.h"
+#include "plan/jobs.h"
 #include "plan/weights.h"
 #include "reference/evaluate.h"
 
@@ -75,6 +76,7 @@ class Tuner {
     for (const SizeValues& sizes : plan_.tuning_sizes) {
       families_ = find_families(sizes);
       if (options_.time_tactics) time_families(sizes);
+      prepare_in_parallel();
       for (size_t i = 0; i < families_.size(); ++i) {
         const Family& family = families_[i];
         report("preparing kernels", i);
@@ -107,8 +109,10 @@ class Tuner {
 
   void make_resident(int index) {
     Buffer& buffer = plan_.buffers[index];
-    if (buffer.role == Buffer::Role::weight && !buffer.resident)
-      buffer.resident = weights_.resident(buffer.value, buffer.dtype);
+    if (buffer.role != Buffer::Role::weight) return;
+    std::shared_ptr<const void> memory = weights_.resident(buffer.value, buffer.dtype);
+    const std::lock_guard lock(mutex_);
+    buffer.resident = std::move(memory);
   }
 
   /// Gives a step that the host runs its weights.
@@ -124,7 +128,9 @@ class Tuner {
   }
 
   Choice prepare(PlannedStep& planned, const std::string& name) {
+    std::unique_lock lock(mutex_);
     std::shared_ptr<const Kernel>& kernel = kernels_[{&planned, name}];
+    lock.unlock();
     if (kernel) return {name, kernel};
     const std::vector<Tactic>& tactics = tactics_.at(&planned);
     const auto tactic = std::ranges::find(tactics, name, &Tactic::name);
@@ -134,6 +140,17 @@ class Tuner {
       if (std::ranges::find(packer.packed, operand) == packer.packed.end()) make_resident(operand->buffer);
     }
     return {name, kernel};
+  }
+
+  /// Prepares each step's best tactic so far. For the host's own memory that is left to be done one at a time, which
+  /// keeps the peak low.
+  void prepare_in_parallel() {
+    if (backend_.is_host()) return;
+    std::vector<std::pair<PlannedStep*, const std::string*>> jobs;
+    for (const Family& family : families_) {
+      for (PlannedStep* planned : family.steps) jobs.emplace_back(planned, &family.candidates[family.best]);
+    }
+    run_jobs(jobs.size(), [&](size_t i) { prepare(*jobs[i].first, *jobs[i].second); });
   }
 
   std::vector<Family> find_families(const SizeValues& sizes) {
@@ -169,7 +186,7 @@ class Tuner {
     std::multimap<double, std::string> by_cost;
     for (const Tactic& tactic : tactics) by_cost.emplace(tactic.cost ? tactic.cost(sizes) : 0, tactic.name);
     // A GPU times a candidate in a millisecond, while a CPU may have to pack weights and run for a second.
-    const size_t limit = backend_.is_host() ? 4 : 12;
+    const size_t limit = backend_.is_host() ? 4 : 24;
     for (const auto& [cost, name] : by_cost) {
       const bool is_close = family.candidates.size() < limit && cost <= max_cost_ratio * by_cost.begin()->first;
       if (family.candidates.empty() || is_close) family.candidates.push_back(name);
@@ -255,40 +272,45 @@ class Tuner {
     }
   }
 
-  double time_graph() {
+  double time_graph(double seconds) {
     const auto executor = warm_executor();
     std::vector<double> times;
-    for (double total = 0; times.size() < 5 || (times.size() < 25 && total < 0.005); total += times.back()) {
+    for (double total = 0; times.size() < 5 || (times.size() < 100 && total < seconds); total += times.back()) {
       times.push_back(stream_->time([&] { executor->run(); }));
     }
     return median(times);
   }
 
   /// Changes one family at a time, and keeps what makes the whole graph faster. A tactic's worth depends on its
-  /// neighbours', so there is a second pass, over the candidates that came close.
+  /// neighbours', so there are several passes, the last over only the candidates that came close.
   void time_whole_graph() {
+    // Compiling is what takes the time, so it is spent on the families that weigh most.
+    for (Family& family : families_)
+      family.candidates.resize(std::min(family.candidates.size(), 5 + 4 * family.steps.size()));
+    prepare_in_parallel();
     for (Family& family : families_) {
       for (size_t candidate = family.candidates.size(); candidate-- > 0;) use(family, candidate);
     }
     if (options_.progress) options_.progress("compiling kernels", 0);
     std::vector<std::vector<double>> times(families_.size());
-    for (int pass = 0; pass < 2; ++pass) {
+    constexpr int passes = 3;
+    for (int pass = 0; pass < passes; ++pass) {
       for (size_t i = 0; i < families_.size(); ++i) {
-        if (families_[i].candidates.size() > 1) descend(families_[i], times[i]);
-        report("timing tactics", (pass * families_.size() + i) / 2);
+        if (families_[i].candidates.size() > 1) descend(families_[i], times[i], pass == passes - 1);
+        report("timing tactics", (pass * families_.size() + i) / passes);
       }
     }
   }
 
-  void descend(Family& family, std::vector<double>& times) {
+  void descend(Family& family, std::vector<double>& times, bool is_final) {
     constexpr size_t finalists = 4;
     std::vector<double> sorted = times;
     std::ranges::sort(sorted);
-    const double cutoff = sorted.size() > finalists ? sorted[finalists - 1] : INFINITY;
+    const double cutoff = is_final && sorted.size() > finalists ? sorted[finalists - 1] : INFINITY;
     times.resize(family.candidates.size());
     for (size_t candidate = 0; candidate < times.size(); ++candidate) {
       use(family, candidate);
-      times[candidate] = times[candidate] <= cutoff ? time_graph() : INFINITY;
+      times[candidate] = times[candidate] <= cutoff ? time_graph(is_final ? 0.02 : 0.003) : INFINITY;
       log(LogLevel::debug, "{} x{} with {}: the graph takes {:.1f} us", kind_of(family.steps[0]->step),
           family.steps.size(), family.candidates[candidate], times[candidate] * 1e6);
     }
@@ -302,6 +324,7 @@ class Tuner {
   const PlanOptions& options_;
   std::unordered_map<const PlannedStep*, std::vector<Tactic>> tactics_;
   std::map<std::pair<const PlannedStep*, std::string>, std::shared_ptr<const Kernel>> kernels_;
+  std::mutex mutex_;  // for the kernels and the buffers, while preparing
   std::vector<Family> families_;
   std::unique_ptr<Stream> stream_;
   Tensors samples_;

@@ -116,6 +116,7 @@ std::shared_ptr<const void> WeightCache::to_device(size_t bytes, const std::func
   } else if (backend_->can_run()) {
     const std::shared_ptr<void> staging = allocate_host(bytes);
     fill(staging.get());
+    const std::lock_guard lock(stream_mutex_);
     if (!stream_) stream_ = backend_->create_stream();
     stream_->upload(memory.get(), staging.get(), bytes);
     stream_->wait();
@@ -126,13 +127,17 @@ std::shared_ptr<const void> WeightCache::to_device(size_t bytes, const std::func
 std::shared_ptr<const void> WeightCache::pack(Value value, const Operand& operand, const Packing& packing) {
   WeightView view{
       .shape = to_shape(operand.shape), .strides = to_shape(operand.strides), .offset = operand.offset.value()};
+  std::unique_lock lock(copies_mutex_);
   std::weak_ptr<const void>& entry = copies_[format("{} {} {} {} {} {} {}", key_of(value), view.shape, view.strides,
                                                     view.offset, packing.name, packing.dtype, packing.bytes)];
   if (auto memory = entry.lock()) return memory;
+  lock.unlock();
   auto memory = to_device(packing.bytes, [&](void* packed) {
     view.tensor = evaluate_weight(value, packing.dtype);
     packing.pack(view, packed);
   });
+  lock.lock();
+  if (auto earlier = entry.lock()) return earlier;
   entry = memory;
   const auto order = memory_order(view, product(value.shape()).value());
   if (packing.unpack && order && holds_exactly(packing.dtype, value.dtype())) {

@@ -11,7 +11,7 @@ class WeightCache {
  public:
   explicit WeightCache(std::shared_ptr<Backend> backend) : backend_(std::move(backend)) {}
 
-  /// Held while a plan is made, which is the only time that the rest is used.
+  /// Held while a plan is made, which is the only time that the rest is used. Its threads may pack at once.
   std::mutex mutex;
 
   /// The operand, a view of the weights-only `value`, in a kernel's layout.
@@ -36,6 +36,7 @@ class WeightCache {
   std::shared_ptr<const void> to_device(size_t bytes, const std::function<void(void*)>& fill);
 
   std::shared_ptr<Backend> backend_;
+  std::mutex stream_mutex_, copies_mutex_;
   std::unique_ptr<Stream> stream_;
   std::map<std::string, std::weak_ptr<const void>> copies_;
   std::map<std::weak_ptr<Weight>, size_t, std::owner_less<>> numbers_;

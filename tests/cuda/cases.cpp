@@ -26,6 +26,19 @@ Build residual(int64_t rows, int64_t depth, int64_t columns) {
   };
 }
 
+/// Two layers of a transformer's norms and products, on rows that are far from centred.
+Build folded_norms(int64_t rows, int64_t width, int64_t depth, bool center) {
+  return [=](TestGraph& g) {
+    const auto linear = [&](Value x, int64_t columns) {
+      return matmul(x, g.weight({x.dim(-1).value(), columns})) * 0.1 + g.weight({columns});
+    };
+    const auto norm = [&](Value x) { return normalize(x, -1, 1e-5, center) * g.weight({width}) + g.weight({width}); };
+    const Value y = norm(linear(batch(g, {rows, depth}), width) + 2);
+    const Value z = norm(linear(matmul(y, g.weight({width, 64})) + g.weight({64}), width) + y);
+    g.output(matmul(z, g.weight({width, 40})));
+  };
+}
+
 Window window(const Ints& strides, const Ints& before, const Ints& after, Ints dilations = {}) {
   dilations.resize(strides.size(), 1);
   return {strides, dilations, to_dims(before), to_dims(after)};
@@ -122,6 +135,9 @@ std::vector<Case> make_cases() {
       {"linear_many_rows", fp16, linear(40000, 136, 256)},
       {"linear_bf16", bf16, linear(130, 256, 192)},
       {"linear_exact", fp32, linear(70, 75, 133)},
+      {"linear_tf32", Precision::tf32, linear(170, 75, 134)},
+      {"folded_norms", fp16, folded_norms(200, 384, 256, true)},
+      {"folded_norms_few_rows", fp16, folded_norms(2, 192, 12, false)},
       {"residual", fp16, residual(2500, 64, 384)},
       {"conv_3x3", fp16, conv({3, 14, 13, 128}, {96, 3, 3, 128}, window({1, 1}, {1, 1}, {1, 1}))},
       {"conv_lopsided", fp16, conv({2, 17, 23, 40}, {64, 2, 3, 40}, window({2, 3}, {0, 2}, {1, 0}, {2, 1}))},
@@ -143,6 +159,8 @@ std::vector<Case> make_cases() {
        }},
       {"matmul_batched", fp32,
        [](TestGraph& g) { g.output(matmul(batch(g, {2, 1, 33, 20}), transpose(g.input({3, 18, 20}), {0, 2, 1}))); }},
+      {"matmul_batched_half", fp16,
+       [](TestGraph& g) { g.output(matmul(after_product(g, {3, 70, 24}), after_product(g, {1, 24, 40}))); }},
       {"matmul_bytes", fp32,
        [](TestGraph& g) { g.output(matmul(g.input({5, 70}, DType::u8), g.weight({70, 9}, DType::i8))); }},
       {"max_pool", fp16, pool({2, 11, 12, 16}, Reduction::max, {3, 3}, window({2, 2}, {1, 1}, {1, 1}))},
@@ -152,6 +170,7 @@ std::vector<Case> make_cases() {
       {"attention_finite_mask", fp16, attention(128, 128, 4, 32, {.scale = 0.7}, -FLT_MAX)},
       {"attention_infinite_mask", fp16, attention(37, 301, 2, 40, {.scale = 0.7, .zero_masked_rows = true}, -INFINITY)},
       {"attention_nan_rows", fp16, attention(5, 9, 4, 64, {.scale = 0.7}, -INFINITY)},
+      {"attention_wide", fp16, attention(70, 130, 2, 128, {.scale = 0.3}, -FLT_MAX)},
       {"attention_causal", bf16,
        attention(150, 197, 1, 64, {.scale = 0.5, .causal = true, .causal_offset = 47}, std::nullopt)},
       {"attention_exact", fp32, attention(9, 20, 2, 12, {.scale = 0.5, .causal = true}, -FLT_MAX)},

@@ -49,7 +49,7 @@ void expect_close(const Tensor& actual, const Tensor& expected, Precision precis
   double squares = 0;
   for (const double x : wanted) squares += std::isfinite(x) ? std::min(x * x, 1e4) : 0;
   const double typical = std::sqrt(squares / static_cast<double>(wanted.size()));
-  const double tolerance = precision == Precision::fp32 ? 1e-5 : (precision == Precision::fp16 ? 4e-3 : 3e-2);
+  const double tolerance = precision == Precision::fp32 ? 1e-5 : (precision == Precision::bf16 ? 3e-2 : 4e-3);
   for (size_t i = 0; i < got.size(); ++i) {
     const double x = got[i], y = wanted[i];
     const bool close = std::isfinite(y) ? std::fabs(x - y) <= tolerance * (std::fabs(y) + typical)

@@ -2,9 +2,10 @@
 // maximum, total and output for its 16 queries.
 //
 // A block is `query_warps` by `key_warps`. Sharing out the keys shortens the chain of work where there are too few
-// queries to fill the GPU; those warps' results are merged at the end.
+// queries to fill the GPU; those warps' results are merged at the end. Where there are many, Hopper's warpgroups read
+// each key once for 64 queries rather than for 16.
 #pragma once
-#include "mma.cuh"
+#include "hopper.cuh"
 
 template <class Step>
 class Attention {
@@ -16,6 +17,8 @@ class Attention {
     int keys = step_.keys();
     if (Step::causal) keys = min(keys, first_query_ + block_queries + step_.causal_offset());
     const int tiles = keys > 0 ? ceil_div(keys, block_keys) : 0;
+    const bool is_idle =
+        first_query_ + 16 * int(Step::uses_wgmma ? query_warp_ / 4 * 4 : query_warp_) >= step_.queries();
     wait_for_previous_kernel();
     load_rows<block_queries, Step::head_size>(query_tile(), step_.query(batch_, head_), step_.query_stride(),
                                               first_query_, step_.queries());
@@ -26,11 +29,12 @@ class Attention {
       f32 scores[warp_keys / 8][4] = {}, mask[warp_keys / 8][4];
       if constexpr (Step::has_mask) load_mask(mask, first_key);
       wait_for_copies<0>();
+      if constexpr (Step::uses_wgmma) publish_to_tensor_cores();
       __syncthreads();
       if (tile + 1 < tiles) load_tile(tile + 1);
       commit_copies();
-      if (tile == 0) load_queries();
-      if (first_key >= keys) continue;
+      if (tile == 0 && !Step::uses_wgmma) load_queries();
+      if (first_key >= keys || is_idle) continue;
       multiply_keys(scores, tile);
       apply_mask(scores, mask, first_key);
       exponentiate(scores);
@@ -49,8 +53,13 @@ class Attention {
   static constexpr int key_warps = Step::key_warps, warp_keys = Step::warp_keys;
   static constexpr int block_queries = 16 * Step::query_warps, block_keys = key_warps * warp_keys;
   static constexpr int depth_steps = ceil_div(Step::head_size, 16), output_steps = ceil_div(Step::value_size, 16);
-  // Rows are padded by a chunk against bank conflicts.
-  static constexpr int key_pitch = 32 * depth_steps + 16, value_pitch = 32 * output_steps + 16;
+  // A tile lies in panels of 64 columns, each swizzled.
+  static constexpr int key_pitch = ceil_div(depth_steps, 4) * row_bytes,
+                       value_pitch = ceil_div(output_steps, 4) * row_bytes;
+  template <int Rows>
+  static DEVICE u32 place(u32 row, u32 chunk) {
+    return chunk / 8 * Rows * row_bytes + swizzled(row, chunk % 8);
+  }
   using Scores = f32[warp_keys / 8][4];
 
   DEVICE u32 query_tile() const { return shared_address(shared_); }
@@ -64,13 +73,13 @@ class Attention {
   // What lies beyond the last row or column becomes zeros.
   template <int Rows, int Size>
   static DEVICE void load_rows(u32 to, const Half* from, int stride, int first, int end) {
-    constexpr u32 chunks = 2 * ceil_div(Size, 16), pitch = 16 * chunks + 16;
+    constexpr u32 chunks = 2 * ceil_div(Size, 16);
 #pragma unroll
     for (u32 start = 0; start < Rows * chunks; start += Step::threads) {
       const u32 row = (start + threadIdx.x) / chunks, chunk = (start + threadIdx.x) % chunks;
       const bool exists = first + row < end && 8 * chunk < Size;
       if (start + Step::threads <= Rows * chunks || row < Rows) {
-        copy_chunk(to + row * pitch + 16 * chunk, from + (exists ? int(first + row) * stride + int(8 * chunk) : 0),
+        copy_chunk(to + place<Rows>(row, chunk), from + (exists ? int(first + row) * stride + int(8 * chunk) : 0),
                    exists);
       }
     }
@@ -87,7 +96,7 @@ class Attention {
 #pragma unroll
     for (int i = 0; i < depth_steps; ++i)
       queries_[i] =
-          load_matrices(query_tile() + (16 * query_warp_ + lane_ % 16) * key_pitch + 32 * i + lane_ / 16 * 16);
+          load_matrices(query_tile() + place<block_queries>(16 * query_warp_ + lane_ % 16, 2 * i + lane_ / 16));
   }
 
   DEVICE void load_mask(Scores& mask, int first_key) const {
@@ -99,13 +108,25 @@ class Attention {
   }
 
   DEVICE void multiply_keys(Scores& scores, int tile) const {
-    const u32 from =
-        key_tile(tile) + (key_warp_ * warp_keys + lane_ / 16 * 8 + lane_ % 8) * key_pitch + lane_ / 8 % 2 * 16;
+    if constexpr (Step::uses_wgmma) {
+      wgmma_begin();
+#pragma unroll
+      for (int i = 0; i < depth_steps; ++i) {
+        const u32 queries = query_tile() + (i / 4 * block_queries + query_warp_ / 4 * 64) * row_bytes,
+                  keys = key_tile(tile) + i / 4 * block_keys * row_bytes;
+        Step::wgmma_keys(scores[0], describe_tile(queries, i % 4 * 16), describe_tile(keys, i % 4 * 16), i > 0);
+      }
+      wgmma_commit();
+      wgmma_wait<0>();
+      return pin(scores);
+    }
+    const u32 row = key_warp_ * warp_keys + lane_ / 16 * 8 + lane_ % 8;
 #pragma unroll
     for (int i = 0; i < depth_steps; ++i) {
 #pragma unroll
       for (int group = 0; group < warp_keys / 8; group += 2) {
-        const uint4 keys = load_matrices(from + 8 * group * key_pitch + 32 * i);
+        const uint4 keys =
+            load_matrices(key_tile(tile) + 8 * group * row_bytes + place<block_keys>(row, 2 * i + lane_ / 8 % 2));
         mma_16x8x16<Half>(scores[group], queries_[i], keys.x, keys.y);
         mma_16x8x16<Half>(scores[group + 1], queries_[i], keys.z, keys.w);
       }
@@ -159,17 +180,39 @@ class Attention {
   }
 
   DEVICE void multiply_values(const Scores& weights, int tile) {
-    const u32 from = value_tile(tile) + (key_warp_ * warp_keys + lane_ % 16) * value_pitch + lane_ / 16 * 16;
+    uint4 a[warp_keys / 16];
 #pragma unroll
-    for (int group = 0; group < warp_keys / 8; group += 2) {
-      const f32 *first = weights[group], *second = weights[group + 1];
-      const uint4 a = {pack_pair<Half>(first[0], first[1]), pack_pair<Half>(first[2], first[3]),
-                       pack_pair<Half>(second[0], second[1]), pack_pair<Half>(second[2], second[3])};
+    for (int k = 0; k < warp_keys / 16; ++k) {
+      const f32 *first = weights[2 * k], *second = weights[2 * k + 1];
+      a[k] = {pack_pair<Half>(first[0], first[1]), pack_pair<Half>(first[2], first[3]),
+              pack_pair<Half>(second[0], second[1]), pack_pair<Half>(second[2], second[3])};
+    }
+    if constexpr (Step::uses_wgmma) {
+      pin(outputs_);
+#pragma unroll
+      for (uint4& part : a) asm volatile("" : "+r"(part.x), "+r"(part.y), "+r"(part.z), "+r"(part.w));
+      wgmma_begin();
+#pragma unroll
+      for (int k = 0; k < warp_keys / 16; ++k) {
+#pragma unroll
+        for (int panel = 0; panel < value_pitch / row_bytes; ++panel) {
+          Step::wgmma_values(outputs_[8 * panel], a[k],
+                             describe_tile(value_tile(tile) + (panel * block_keys + 16 * k) * row_bytes, 0), true);
+        }
+      }
+      wgmma_commit();
+      wgmma_wait<0>();
+      return pin(outputs_);
+    }
+    const u32 row = key_warp_ * warp_keys + lane_ % 16;
+#pragma unroll
+    for (int k = 0; k < warp_keys / 16; ++k) {
 #pragma unroll
       for (int i = 0; i < output_steps; ++i) {
-        const uint4 values = load_matrices_transposed(from + 8 * group * value_pitch + 32 * i);
-        mma_16x8x16<Half>(outputs_[2 * i], a, values.x, values.y);
-        mma_16x8x16<Half>(outputs_[2 * i + 1], a, values.z, values.w);
+        const uint4 values = load_matrices_transposed(value_tile(tile) + 16 * k * row_bytes +
+                                                      place<block_keys>(row, 2 * i + lane_ / 16));
+        mma_16x8x16<Half>(outputs_[2 * i], a[k], values.x, values.y);
+        mma_16x8x16<Half>(outputs_[2 * i + 1], a[k], values.z, values.w);
       }
     }
   }
@@ -177,16 +220,16 @@ class Attention {
   // The first warp of each row of warps takes in the others' results.
   DEVICE void merge() {
     constexpr int groups = 2 * output_steps;
-    const auto place = [&](int warp, int group) {
+    const auto result = [&](int warp, int group) {
       return reinterpret_cast<float4*>(shared_) +
              ((query_warp_ * (key_warps - 1) + warp - 1) * (groups + 1) + group) * 32 + lane_;
     };
     __syncthreads();  // the tiles' memory is used again
     if (key_warp_ > 0) {
-      *place(key_warp_, groups) = {tops_[0], tops_[1], totals_[0], totals_[1]};
+      *result(key_warp_, groups) = {tops_[0], tops_[1], totals_[0], totals_[1]};
 #pragma unroll
       for (int i = 0; i < groups; ++i)
-        *place(key_warp_, i) = {outputs_[i][0], outputs_[i][1], outputs_[i][2], outputs_[i][3]};
+        *result(key_warp_, i) = {outputs_[i][0], outputs_[i][1], outputs_[i][2], outputs_[i][3]};
     }
     __syncthreads();
     if (key_warp_ > 0) return;
@@ -194,7 +237,7 @@ class Attention {
     f32 upper = tops_[0], lower = tops_[1];
 #pragma unroll
     for (int warp = 1; warp < key_warps; ++warp) {
-      others[warp] = *place(warp, groups);
+      others[warp] = *result(warp, groups);
       upper = fmaxf(upper, others[warp].x), lower = fmaxf(lower, others[warp].y);
     }
     raise_top(0, upper), raise_top(1, lower);
@@ -204,7 +247,7 @@ class Attention {
       totals_[0] += others[warp].z * first, totals_[1] += others[warp].w * second;
 #pragma unroll
       for (int i = 0; i < groups; ++i) {
-        const float4 f = *place(warp, i);
+        const float4 f = *result(warp, i);
         outputs_[i][0] += f.x * first, outputs_[i][1] += f.y * first, outputs_[i][2] += f.z * second,
             outputs_[i][3] += f.w * second;
       }
@@ -232,8 +275,7 @@ class Attention {
 
   const Step& step_;
   char* const shared_;
-  const u32 lane_ = threadIdx.x % 32, query_warp_ = threadIdx.x / 32 / key_warps,
-            key_warp_ = threadIdx.x / 32 % key_warps;
+  const u32 lane_ = threadIdx.x % 32, query_warp_ = warp_index() / key_warps, key_warp_ = warp_index() % key_warps;
   const u32 query_tiles_ = ceil_div(step_.queries(), block_queries);
   const int first_query_ = blockIdx.x % query_tiles_ * block_queries;
   const int head_ = blockIdx.x / query_tiles_ % step_.heads(), batch_ = blockIdx.x / query_tiles_ / step_.heads();

@@ -74,6 +74,7 @@ DEVICE void conv_stem(const Step& step) {
         a[slab] = {pair(slab, 0, 0), pair(slab, 8, 0), pair(slab, 0, 2), pair(slab, 8, 2)};
       multiply_slabs<Half, tile_n>(sums, a, shared_address(shared) + k_step / 4 * weight_bytes, k_step % 4);
     }
+    end.get_ready();
     end.finish(sums);
   }
 }

@@ -1,6 +1,6 @@
 // The scalar functions of elementwise programs, under the names that `Function` gives them, and conversions.
 #pragma once
-#include "values.cuh"
+#include "moments.cuh"
 
 template <class T>
 DEVICE T highest() {

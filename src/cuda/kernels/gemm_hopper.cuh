@@ -33,11 +33,7 @@ class HopperGemm {
     constexpr int early = stages < k_blocks ? stages : k_blocks;
 #pragma unroll
     for (int block = 0; block < early; ++block) load_weights(block, first_tile_, block);
-    // The rest are on their way to L2 meanwhile, at the request of one of the blocks that share them.
-    if (!Step::persistent && first_row(first_tile_) == 0) {
-#pragma unroll 4
-      for (int block = early; block < k_blocks; ++block) prefetch_to_l2(weights(first_tile_, block), weight_bytes);
-    }
+    step_.prefetch_next_weights();
     auto origin = step_.origin(first_row(first_tile_));
     wait_for_previous_kernel();
     Ring at;
@@ -69,6 +65,7 @@ class HopperGemm {
       if (Step::alternate && turn > 0) named_sync(1 + group, 256);
       const int last_stage = multiply_tile(sums, group_row, turn);
       if (Step::alternate && tile + gridDim.x < tiles()) named_arrive(2 - group, 256);
+      end.get_ready();
       wgmma_wait<0>();
       pin(sums);
       if (Step::persistent && threadIdx.x % 32 == 0) arrive(empty(last_stage));

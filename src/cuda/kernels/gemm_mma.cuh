@@ -63,5 +63,6 @@ DEVICE void gemm_mma(const Step& step) {
       multiply_slabs<typename Step::Half, warp_columns>(sums, a, weight_tile(block) + warp_column * row_bytes, k_step);
     }
   }
+  end.get_ready();
   end.finish(sums);
 }

@@ -68,9 +68,6 @@ DEVICE float4 load_shared(u32 address) {
 // ---- TMA. Each load counts its bytes at a barrier, and gives zeros for what lies outside the tensor. ----
 
 DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
-DEVICE void prefetch_to_l2(const void* from, int bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
-}
 DEVICE void load_bytes(u32 to, const void* from, int bytes, u32 barrier) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
                "l"(from), "r"(bytes), "r"(barrier)
@@ -92,13 +89,15 @@ DEVICE void load_windows(u32 to, const TensorMap& map, int3 corner, u16 tap_x, u
       : "memory");
 }
 
-// ---- Warpgroup products. The instruction itself names every accumulator, so it is generated, as `Step::wgmma`. ----
+// ---- Warpgroup products. The instruction itself names every accumulator, so it is generated. ----
 
 // A swizzled tile, at a multiple of 1,024 bytes, from element `k` of its rows on.
 DEVICE u64 describe_tile(u32 address, int k) {
   constexpr u64 swizzle_128_bytes = 1ull << 62, group_stride = u64(1024 / 16) << 32;
-  return swizzle_128_bytes | group_stride | (address + 2 * k) / 16;
+  return swizzle_128_bytes | group_stride | (address % (1 << 18) + 2 * k) / 16;
 }
+// What a thread has written to shared memory is otherwise not visible to them.
+DEVICE void publish_to_tensor_cores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int Pending>

@@ -21,6 +21,16 @@ DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
+// Has Hopper bring this block's share of some memory into L2. One thread calls it.
+DEVICE void prefetch_share(const void* start, u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+  const u32 share = (bytes / 128 + gridDim.x - 1) / gridDim.x * 128, first = blockIdx.x * share;
+  if (first < bytes)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const char*>(start) + first),
+                 "r"(min(share, bytes - first)));
+#endif
+}
+
 // Lanes 8i to 8i+7 give the row addresses of the i-th 8 x 8 matrix.
 DEVICE uint4 load_matrices(u32 address) {
   uint4 m;
@@ -69,21 +79,36 @@ DEVICE void multiply_slabs(f32 (&sums)[Slabs][Columns / 2], const uint4 (&a)[Sla
   }
 }
 
+// A thread's shares of the moments of its rows, where its epilogue has a norm folded in.
+template <class Step, int Lines, bool = Step::shares_moments>
+struct MomentShares {
+  static constexpr int registers = 0;
+};
+template <class Step, int Lines>
+struct MomentShares<Step, Lines, true> {
+  MomentShare<typename Step::epilogue_norm0, 4> lines[Lines];
+  RowScale scales[Lines];
+  static constexpr int registers = sizeof lines / 4;
+};
+
 // One thread's part of a tile's epilogue, straight from its registers.
 //
 // Tensor cores leave each thread with pairs of columns, 8 apart. Packing permutes every 32 columns of the weights so
 // that these are really 8 neighbours, a chunk, which it can load and store in one instruction. A thread has a chunk in
-// each band of 32 columns, for two rows of each slab. Operands are loaded `Step::bands_ahead` bands before their use.
+// each band of 32 columns, for two rows of each slab. Operands are loaded as many bands before their use as there
+// are registers for.
 template <class Step, int Columns, int Slabs>
 struct TileEnd {
   static constexpr int bands = Columns / 32, lines = 2 * Slabs, parts = 8 / Step::width;
-  static constexpr int ahead = Step::bands_ahead < bands ? Step::bands_ahead : bands;
 
   const Step& step;
   int rows[lines];   // `step.rows()` or more for one that does not exist
   int first_column;  // of the thread's first chunk
   u32 owned = ~0u;   // a bit for each chunk that this thread finishes, by band and then line
   typename Step::EpilogueData data[bands][lines][parts];
+  MomentShares<Step, lines> moments;
+  // Moments arrive while the products run, unless holding them would take too many registers.
+  static constexpr bool holds_moments = MomentShares<Step, lines>::registers <= 32;
 
   DEVICE TileEnd(const Step& the_step, int first_row, int slab_stride, int tile_column)
       : step(the_step), first_column(tile_column + threadIdx.x % 4 * 8) {
@@ -127,23 +152,46 @@ struct TileEnd {
   // Waits for the previous kernel, with the first bands' loads on either side of the wait.
   DEVICE void begin() {
 #pragma unroll
-    for (int band = 0; band < ahead; ++band) load_weights(band);
+    for (int band = 0; band < bands && band < Step::weights_ahead; ++band) load_weights(band);
     wait_for_previous_kernel();
 #pragma unroll
-    for (int band = 0; band < ahead; ++band) load_inputs(band);
+    for (int band = 0; band < bands && band < Step::inputs_ahead; ++band) load_inputs(band);
+    if constexpr (Step::shares_moments) {
+#pragma unroll
+      for (int line = 0; line < lines; ++line) moments.lines[line].load(step.epilogue_norm0_moments(clamped_row(line)));
+    }
+    if (!holds_moments) combine_moments();
+  }
+
+  // To be called once the last products have been started.
+  DEVICE void get_ready() {
+    if (holds_moments) combine_moments();
+  }
+
+  DEVICE void combine_moments() {
+    if constexpr (Step::shares_moments) {
+#pragma unroll
+      for (int line = 0; line < lines; ++line) moments.scales[line] = moments.lines[line].combine();
+    }
   }
 
   DEVICE void finish(f32 (&sums)[Slabs][Columns / 2]) {
 #pragma unroll
     for (int band = 0; band < bands; ++band) {
-      if (band + ahead < bands) load_weights(band + ahead), load_inputs(band + ahead);
+      if (band + Step::weights_ahead < bands) load_weights(band + Step::weights_ahead);
+      if (band + Step::inputs_ahead < bands) load_inputs(band + Step::inputs_ahead);
       each_vector(band, [&](int line, int part, int column) {
         Vector<f32, Step::width> result;
 #pragma unroll
         for (int i = 0; i < Step::width; ++i) result[i] = element(sums, band, line, part * Step::width + i);
+        if constexpr (Step::shares_moments) data[band][line][part].norm0 = moments.scales[line];
         const auto output = step.epilogue(data[band][line][part], result);
-        if (rows[line] < step.rows() && (Step::has_whole_tiles || column < Step::columns))
-          step.store(rows[line], column, output);
+        const bool exists = rows[line] < step.rows() && (Step::has_whole_tiles || column < Step::columns);
+        if (exists) step.store(rows[line], column, output);
+        if constexpr (Step::writes_moments) {
+          const f32 moment = band_moment<4>(output);
+          if (exists && threadIdx.x % 4 < 2) step.moments_out(rows[line], column)[threadIdx.x % 2] = moment;
+        }
       });
     }
   }

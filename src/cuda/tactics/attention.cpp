@@ -11,15 +11,18 @@ using Names = std::vector<std::string>;
 
 struct Blocking {
   int query_warps, key_warps, warp_keys;
+  bool uses_wgmma = false;
 };
 
-constexpr Blocking blockings[] = {{1, 4, 32}, {1, 8, 16}, {1, 8, 32}, {2, 2, 64}, {2, 4, 32}, {2, 4, 64},
-                                  {4, 1, 32}, {4, 1, 64}, {4, 2, 64}, {8, 1, 32}, {8, 1, 64}};
+constexpr Blocking blockings[] = {
+    {1, 4, 32},        {1, 8, 16},       {1, 8, 32},       {2, 2, 64},        {2, 4, 32},       {2, 4, 64},
+    {4, 1, 32},        {4, 1, 64},       {4, 2, 64},       {8, 1, 64},        {4, 1, 32, true}, {4, 1, 64, true},
+    {4, 1, 112, true}, {8, 1, 32, true}, {8, 1, 64, true}, {8, 1, 112, true}, {16, 1, 64, true}};
 
 int64_t head_size(const Step& step, size_t input) { return step.inputs[input].shape[3].value(); }
 
 int shared_bytes(const Step& step, Blocking b) {
-  const auto pitch = [&](size_t input) { return 2 * round_up(head_size(step, input), 16) + 16; };
+  const auto pitch = [&](size_t input) { return 2 * round_up(head_size(step, input), 64); };
   const int64_t tiles = 16 * b.query_warps * pitch(1) + 2 * b.key_warps * b.warp_keys * (pitch(1) + pitch(2));
   const int64_t merged = (round_up(head_size(step, 2), 16) / 8 + 1) * 512 * b.query_warps * (b.key_warps - 1);
   return static_cast<int>(std::max(tiles, merged));
@@ -35,6 +38,12 @@ std::unique_ptr<Kernel> prepare_attention(Device& device, const Step& step, Bloc
   writer.constant("warp_keys", b.warp_keys);
   writer.constant("head_size", head_size(step, 1));
   writer.constant("value_size", head_size(step, 2));
+  writer.flag("uses_wgmma", b.uses_wgmma);
+  if (b.uses_wgmma) {
+    write_wgmma(writer, "wgmma_keys", q.dtype, b.warp_keys, WgmmaForm::from_shared);
+    write_wgmma(writer, "wgmma_values", q.dtype,
+                static_cast<int>(std::min<int64_t>(64, round_up(head_size(step, 2), 16))), WgmmaForm::from_registers);
+  }
   writer.flag("causal", op.causal);
   writer.flag("zero_masked_rows", op.zero_masked_rows);
   writer.flag("has_mask", step.inputs.size() == 4);
@@ -57,9 +66,12 @@ std::unique_ptr<Kernel> prepare_attention(Device& device, const Step& step, Bloc
                 writer.element(mask, Names{"batch", "head", "query", "key"}));
   }
   write_epilogue(writer, step.epilogue, 2);
-  return writer.finish_kernel({.blocks = q.shape[0] * q.shape[2] * ceil_div(q.shape[1], Dim(16 * b.query_warps)),
-                               .threads = 32 * b.query_warps * b.key_warps,
-                               .shared_bytes = shared_bytes(step, b)});
+  return writer.finish_kernel(
+      {.blocks = q.shape[0] * q.shape[2] * ceil_div(q.shape[1], Dim(16 * b.query_warps)),
+       .threads = 32 * b.query_warps * b.key_warps,
+       .shared_bytes = shared_bytes(step, b),
+       // Other blocks are all that hides the waits of one, so registers are kept to 128.
+       .resident_blocks = b.key_warps == 1 && head_size(step, 2) <= 64 ? 16 / b.query_warps : 1});
 }
 
 /// The longer of one warp's chain of tiles and an SM's share of all the work.
@@ -68,7 +80,8 @@ double estimate(const Step& step, Blocking b, int sms, const SizeValues& sizes) 
   const auto tiles = static_cast<double>(ceil_div(k[1], b.key_warps * b.warp_keys));
   const double blocks = std::ceil(static_cast<double>(q[0] * q[2] * ceil_div(q[1], 16 * b.query_warps)) / sms);
   const auto depth = static_cast<double>(q[3]);
-  const double warp_tile = 60 + b.warp_keys * (4 + depth / 8), loading = b.key_warps * b.warp_keys * depth / 12;
+  const double warp_tile = 60 + b.warp_keys * (4 + depth / (b.uses_wgmma ? 24 : 8)),
+               loading = b.key_warps * b.warp_keys * depth / 8;
   const double chain = 500 + tiles * (1.5 * warp_tile + loading);
   const double share = blocks * (300 + tiles * std::max(warp_tile * b.query_warps * b.key_warps / 4, loading));
   return 1e-6 + std::max(chain, share) / 1.7e9;
@@ -85,13 +98,18 @@ Tactics attention_tactics(Device& device, const Step& step) {
   }
   Tactics tactics;
   for (const Blocking b : blockings) {
-    if (shared_bytes(step, b) > device.max_shared_bytes()) continue;
+    if (b.query_warps > 8 && head_size(step, 2) > 64) continue;
+    const bool has_whole_panels = head_size(step, 2) <= 64 || head_size(step, 2) % 64 == 0;
+    if (shared_bytes(step, b) > device.max_shared_bytes() ||
+        (b.uses_wgmma && (!device.is_hopper() || !has_whole_panels)))
+      continue;
     // The step that is asked about may be a draft, so the estimate keeps a copy of its operands.
     const auto cost = [b, sms = device.usual_sm_count(), copy = Step{.inputs = step.inputs}](const SizeValues& sizes) {
       return estimate(copy, b, sms, sizes);
     };
-    tactics.push_back({format("attention_{}x{}x{}", b.query_warps, b.key_warps, b.warp_keys), cost,
-                       [&device, b](const Step& own, WeightPacker&) { return prepare_attention(device, own, b); }});
+    tactics.push_back(
+        {format("{}_attention_{}x{}x{}", b.uses_wgmma ? "wgmma" : "warp", b.query_warps, b.key_warps, b.warp_keys),
+         cost, [&device, b](const Step& own, WeightPacker&) { return prepare_attention(device, own, b); }});
   }
   return tactics;
 }

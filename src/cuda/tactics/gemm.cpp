@@ -45,6 +45,54 @@ bool fit_input(Gemm& gemm, const Operand& x) {
   return true;
 }
 
+void write_weights(KernelWriter& writer, const Gemm& gemm, const DepthLayout& layout, WeightPacker& weights,
+                   int tile_n) {
+  const Step& step = writer.step();
+  writer.alias("Half", stored_type(gemm.half));
+  writer.constant("tile_n", tile_n);
+  writer.constant("columns", gemm.columns);
+  writer.constant("packed_columns", round_up(gemm.columns, 32));
+  writer.constant("k_blocks", layout.blocks);
+  writer.getter("rows", gemm.rows);
+  writer.weights(pack_weights(step, gemm, layout, weights), layout.blocks * round_up(gemm.columns, 32) * row_bytes);
+  writer.flag("writes_moments", step.outputs.size() > 1);
+  if (step.outputs.size() == 1) return;
+  writer.line("DEVICE f32* moments_out(int row, int column) const {{ return {} + (column / 32 * rows() + row) * 2; }}",
+              writer.pointer(step.outputs[1]));
+}
+
+// ---- Rows one at a time ----
+
+std::unique_ptr<Kernel> prepare_gemv(Device& device, const Step& step, const Gemm& gemm, int tile_n, int threads,
+                                     WeightPacker& weights) {
+  KernelWriter writer(device, step, "gemv.cuh", "gemv");
+  write_weights(writer, gemm, usual_layout(gemm), weights, tile_n);
+  writer.constant("depth", gemm.channels);
+  writer.line("DEVICE const Half* input(int row) const {{ return {} + row * {}; }}", writer.pointer(step.inputs[0]),
+              gemm.row_stride);
+  write_epilogue(writer, step.epilogue, 1);
+  return writer.finish_kernel({.blocks = round_up(gemm.columns, 32) / tile_n, .threads = threads});
+}
+
+Tactics gemv_tactics(Device& device, const Step& step, const Gemm& gemm) {
+  Tactics tactics;
+  for (const auto& [tile_n, threads] : {std::pair(8, 128), {8, 256}, {8, 512}, {32, 512}, {32, 1024}}) {
+    // A thread holds its weights and as many inputs, and a band's moments come from one block.
+    const int64_t passes = ceil_div(gemm.k_blocks(), threads / (8 * tile_n));
+    if (gemm.plane || passes > 12 || (step.outputs.size() > 1 && tile_n != 32)) continue;
+    const auto cost = [=, tile_n = tile_n, sms = device.usual_sm_count()](const SizeValues& sizes) {
+      const auto waves = static_cast<double>(ceil_div(gemm.columns, tile_n * sms));
+      const double row_seconds = 0.6e-6 + waves * static_cast<double>(tile_n * gemm.channels) * 3e-11;
+      return 0.6e-6 + static_cast<double>(gemm.rows.evaluate(sizes)) * row_seconds;
+    };
+    tactics.push_back({format("gemv_{}_by{}", tile_n, threads), cost,
+                       [=, tile_n = tile_n, threads = threads, &device](const Step& own, WeightPacker& weights) {
+                         return prepare_gemv(device, own, gemm, tile_n, threads, weights);
+                       }});
+  }
+  return tactics;
+}
+
 // ---- mma.sync ----
 
 struct MmaTile {
@@ -93,7 +141,7 @@ Tactics mma_tactics(Device& device, const Gemm& gemm) {
              (2e-6 + std::ceil(blocks / sms) * static_cast<double>(gemm.k_blocks() + 2) * block_cycles / 1.4e9);
     };
     tactics.push_back(
-        {format("mma_{}x{}", tile.m, tile.n), cost, [=, &device](const Step& step, WeightPacker& weights) {
+        {format("warp_{}x{}", tile.m, tile.n), cost, [=, &device](const Step& step, WeightPacker& weights) {
            return prepare_mma(device, step, gemm, tile, weights);
          }});
   }
@@ -161,20 +209,22 @@ void write_tile_end(KernelWriter& writer, const Gemm& gemm, const DepthLayout& l
                     int tile_n, int slabs, int spare_registers) {
   const Step& step = writer.step();
   const int width = power_of_two_in(gemm.columns, 8);
-  writer.alias("Half", stored_type(gemm.half));
+  write_weights(writer, gemm, layout, weights, tile_n);
   writer.constant("width", width);
-  writer.constant("tile_n", tile_n);
-  writer.constant("columns", gemm.columns);
-  writer.constant("packed_columns", round_up(gemm.columns, 32));
-  writer.constant("k_blocks", layout.blocks);
+  if (std::ranges::any_of(step.epilogue.code, &Instruction::statistic)) spare_registers -= 16;
   writer.constant("block_depth", gemm.block_depth());
-  writer.constant("bands_ahead",
-                  std::min(8, spare_registers / std::max(1, operand_registers(step.epilogue, 2 * slabs))));
+  // A band of weights ahead hides most of their latency, since neighbouring warps share them. Inputs come next.
+  const OperandRegisters band = operand_registers(step.epilogue, 2 * slabs);
+  const auto take = [&](int registers, int bands) {
+    bands = std::clamp(spare_registers / std::max(registers, 1), 0, bands);
+    spare_registers -= bands * registers;
+    return bands;
+  };
+  const int first_weights = take(band.weights, 1);
+  writer.constant("inputs_ahead", take(band.inputs, tile_n / 32));
+  writer.constant("weights_ahead", first_weights + take(band.weights, tile_n / 32 - 1));
   writer.flag("has_whole_tiles", gemm.columns % tile_n == 0);
-  writer.getter("rows", gemm.rows);
-  writer.line("DEVICE const char* weights() const {{ return {}; }}",
-              writer.pointer(pack_weights(step, gemm, layout, weights), "char"));
-  write_epilogue(writer, step.epilogue, width);
+  write_epilogue(writer, step.epilogue, width, true);
 }
 
 void write_origin(KernelWriter& writer, const Gemm& gemm) {
@@ -195,6 +245,7 @@ std::optional<Tactics> gemm_tactics(Device& device, const Step& step) {
   if (!fit_input(*gemm, step.inputs[0])) return Tactics();
   Tactics tactics = device.is_hopper() ? hopper_gemm_tactics(device, step, *gemm) : Tactics();
   for (Tactic& tactic : mma_tactics(device, *gemm)) tactics.push_back(std::move(tactic));
+  for (Tactic& tactic : gemv_tactics(device, step, *gemm)) tactics.push_back(std::move(tactic));
   return tactics;
 }
 

@@ -111,22 +111,6 @@ void write_input(KernelWriter& writer, const Gemm& gemm, const Tile& tile) {
   writer.tensor_map(writer.step().inputs[0], std::move(map));
 }
 
-/// sums[64, n] = a[64, 16] * b[n, 16]^T, plus the sums so far if `adds` is set.
-void write_wgmma(KernelWriter& writer, DType half, int n) {
-  const int count = n / 2;
-  std::vector<std::string> names(count), sums(count);
-  for (int i = 0; i < count; ++i) {
-    names[i] = format("%{}", i);
-    sums[i] = format("\"+f\"(d[{}])", i);
-  }
-  writer.line("static DEVICE void wgmma(f32 (&d)[{}], u64 a, u64 b, int adds) {{", count);
-  writer.line(
-      "  asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{0}, 0; wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{2}.{2} \"",
-      count + 2, n, half);
-  writer.line("      \"{{{}}}, %{}, %{}, p, 1, 1, 0, 0;}}\"", join(names, ","), count, count + 1);
-  writer.line("      : {} : \"l\"(a), \"l\"(b), \"r\"(adds));\n  }}", join(sums));
-}
-
 std::unique_ptr<Kernel> prepare(Device& device, const Step& step, const Gemm& gemm, const Tile& tile,
                                 WeightPacker& weights) {
   KernelWriter writer(device, step, "gemm_hopper.cuh", "gemm_hopper");
@@ -142,7 +126,7 @@ std::unique_ptr<Kernel> prepare(Device& device, const Step& step, const Gemm& ge
   write_tile_end(writer, gemm, usual_layout(gemm), weights, tile.n, tile.slabs, tile.spare_registers());
   write_origin(writer, gemm);
   write_input(writer, gemm, tile);
-  write_wgmma(writer, gemm.half, tile.n);
+  write_wgmma(writer, "wgmma", gemm.half, tile.n, WgmmaForm::from_shared);
   const Dim tiles = ceil_div(gemm.rows, Dim(tile.m())) * ceil_div(gemm.columns, tile.n);
   return writer.finish_kernel(
       {.blocks = tile.is_persistent() ? min(tiles, device.sm_count_symbol()) : tiles * tile.split,
@@ -163,9 +147,9 @@ double estimate(const Gemm& gemm, const Tile& tile, double epilogue_length, int 
   const double together = tile.is_persistent() ? 1 : std::min<double>(turns, tile.resident);
   const double main_loop =
       k_blocks * std::max({multiplying, loading, k_blocks > tile.stages ? latency / (tile.stages - 1) / together : 0});
-  const double sending = tile.split > 1 ? 450 + tile.m() * tile.n / 24.0 : 0;
+  const double sending = tile.split > 1 ? 550 + tile.m() * tile.n / 16.0 : 0;
   const double ending = 150 + sending + tile.m() * tile.n / 128.0 / tile.split * (4 + epilogue_length);
-  const double start = latency + (tile.resident == 1 ? 700 : 0);
+  const double start = latency + (tile.resident == 1 ? 300 : 0);
   if (tile.schedule == Schedule::alternate) return start + turns * std::max(main_loop, ending / 1.5) + ending;
   if (tile.schedule == Schedule::together) return start + turns * (main_loop + ending);
   // Blocks that share an SM hide each other's start and end.
@@ -174,6 +158,26 @@ double estimate(const Gemm& gemm, const Tile& tile, double epilogue_length, int 
 }
 
 }  // namespace
+
+void write_wgmma(KernelWriter& writer, std::string_view name, DType half, int n, WgmmaForm form) {
+  const int count = n / 2;
+  std::vector<std::string> places(count), sums(count);
+  for (int i = 0; i < count; ++i) {
+    places[i] = format("%{}", i);
+    sums[i] = format("\"+f\"(d[{}])", i);
+  }
+  const bool from_shared = form == WgmmaForm::from_shared;
+  const std::string a = from_shared ? format("%{}", count + 2)
+                                    : format("{{%{}, %{}, %{}, %{}}}", count + 2, count + 3, count + 4, count + 5);
+  const char* transposes = from_shared ? "0, 0" : "1";
+  writer.line("static DEVICE void {}(f32* d, {} a, u64 b, int adds) {{", name, from_shared ? "u64" : "uint4");
+  writer.line(
+      "  asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{0}, 0; wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{2}.{2} \"",
+      count, n, half);
+  writer.line("      \"{{{}}}, {}, %{}, p, 1, 1, {};}}\"", join(places, ","), a, count + 1, transposes);
+  writer.line("      : {} : \"r\"(adds), \"l\"(b), {});\n  }}", join(sums),
+              from_shared ? "\"l\"(a)" : R"("r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w))");
+}
 
 Tactics hopper_gemm_tactics(Device& device, const Step& step, const Gemm& gemm) {
   if (gemm.plane && !has_map(*gemm.plane)) return {};

@@ -1,5 +1,6 @@
 // Elementwise programs, and the simple kinds of node whose every result a thread works out alone.
 #include "cuda/tactics/tactics.h"
+#include "plan/norms.h"
 
 namespace camshaft::cuda {
 namespace {
@@ -64,6 +65,13 @@ std::string arg_reduce_body(KernelWriter& writer, const Names& at) {
       "{} best = {};\nfor (int k = 1; k < {}; ++k) {{\n  const auto x = {};\n  if ({}) best = x, result[0] = k;\n}}\n",
       computed_type(x.dtype), writer.element(x, at), writer.size(x.shape[op.axis]), writer.element(x, moving),
       format(op.last ? "!beats(best, x, {})" : "beats(x, best, {})", op.largest));
+}
+
+std::string moments_body(KernelWriter& writer, Names at) {
+  at.back() = format("{} * {} + i", at[0], RowMoments::band);
+  at.erase(at.begin());
+  return format("for (int i = 0; i < {}; ++i) {{\n  const f32 x = {};\n  result[0] += x, result[1] += x * x;\n}}\n",
+                RowMoments::band, writer.element(writer.step().inputs[0], at));
 }
 
 std::string sizes_body(KernelWriter& writer) {
@@ -137,6 +145,7 @@ Tactics map_tactics(Device& device, const Step& step) {
   if (const auto* sizes = step.as<Sizes>(); sizes != nullptr && sizes->values.size() <= max_parts) {
     return computed(device, "sizes", 1, [](KernelWriter& writer, const Names&) { return sizes_body(writer); });
   }
+  if (step.as<RowMoments>() != nullptr) return computed(device, "moments", 2, moments_body);
   if (const auto* random = step.as<Random>()) {
     return computed(device, "random", 1, [stream = random->stream](KernelWriter& writer, const Names&) {
       return format("result[0] = random_uniform({}, {}, row * columns() + column);\n", writer.seed(),

@@ -100,13 +100,18 @@ void write_conv(KernelWriter& writer) {
   writer.flag("right_along_depth", !is_transposed);
 }
 
+/// tf32 holds every number of both half types exactly, so it serves all three reduced precisions.
+bool uses_tensor_cores(const Step& step, int share) { return step.precision != Precision::fp32 && share > 1; }
+
 std::unique_ptr<Kernel> prepare_product(Device& device, const Step& step, int share) {
   const Extent extent = extent_of(step);
-  const int tile = 16 * share, width = power_of_two_in(extent.columns, std::min(share, 4));
+  const bool uses_tf32 = uses_tensor_cores(step, share);
+  const int tile = 16 * share, width = power_of_two_in(extent.columns, uses_tf32 ? 2 : std::min(share, 4));
   KernelWriter writer(device, step, "product.cuh", "product");
   writer.alias("Number", computed_type(step.anchor->types[0].dtype));
+  writer.flag("uses_tf32", uses_tf32);
   writer.constant("share", share);
-  writer.constant("tile_depth", 64 / share);
+  writer.constant("tile_depth", uses_tf32 && share > 2 ? 128 / share : 64 / share);
   writer.getter("depth", extent.depth);
   write_extent(writer, {extent.rows, extent.columns}, width);
   if (step.as<MatMul>() != nullptr)
@@ -123,17 +128,19 @@ std::unique_ptr<Kernel> prepare_product(Device& device, const Step& step, int sh
 
 Tactics product_tactics(Device& device, const Step& step) {
   if (step.as<MatMul>() == nullptr && step.as<Conv>() == nullptr && step.as<ConvTranspose>() == nullptr) return {};
-  if (!is_computable(step.inputs[0].dtype)) return {};
+  if (!is_computable(step.inputs[0].dtype) || step.outputs.size() > 1) return {};
   Tactics tactics;
   for (const int share : {1, 2, 4, 8}) {
     if (share == 8 && size_of(step.anchor->types[0].dtype) == 8) continue;
-    const auto cost = [share, extent = extent_of(step), sms = device.usual_sm_count()](const SizeValues& sizes) {
+    const double cycles_per_k = (uses_tensor_cores(step, share) ? 0.5 : 2.0) * share * share + 6.0 * share;
+    const auto cost = [share, cycles_per_k, extent = extent_of(step),
+                       sms = device.usual_sm_count()](const SizeValues& sizes) {
       const auto tiles = [&](const Dim& size) {
         return static_cast<double>(ceil_div(size.evaluate(sizes), 16 * share));
       };
       const double waves = std::ceil(static_cast<double>(extent.batches.evaluate(sizes)) * tiles(extent.rows) *
                                      tiles(extent.columns) / sms);
-      const double cycles_per_k = 2.0 * share * share + 6.0 * share;
+
       return 2e-6 + (waves + 0.5) * static_cast<double>(extent.depth.evaluate(sizes) + 32) * cycles_per_k / 1.7e9;
     };
     tactics.push_back({format("product_{0}x{0}", 16 * share), cost, [&device, share](const Step& own, WeightPacker&) {

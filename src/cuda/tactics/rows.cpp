@@ -42,7 +42,7 @@ std::unique_ptr<Kernel> prepare_row(Device& device, const Step& step, int team) 
   const int width = vector_width(step.prologue);
   // A thread holds its share of the row, and of the programs' operands, if that is small enough.
   const int64_t passes = shape.back().is_static() ? ceil_div(shape.back().value(), team * width) : 0;
-  const int registers = 8 + operand_registers(step.prologue, 1) + operand_registers(step.epilogue, 1);
+  const int registers = 8 + operand_registers(step.prologue, 1).total() + operand_registers(step.epilogue, 1).total();
   writer.constant("passes", passes * width * registers / 8 <= (team > 256 ? 48 : 160) ? passes : 0);
   writer.constant("team", team);
   writer.alias("Number", computed_type(step.anchor->types[0].dtype));

@@ -33,6 +33,11 @@ KernelCall compute_call(Device& device, const Step& step, int width, const Compu
 std::string vector_at(KernelWriter& writer, const Operand& operand, const std::vector<std::string>& coordinates,
                       int width);
 
+/// Where Hopper's product finds a[64, 16]. Its b in shared memory is [n, 16] in the first case, and [16, n] otherwise.
+enum class WgmmaForm : uint8_t { from_shared, from_registers };
+/// Writes `name(sums, a, b, adds)`, which starts sums[64, n] = a * b, plus the sums so far if `adds` is set.
+void write_wgmma(KernelWriter& writer, std::string_view name, DType half, int n, WgmmaForm form);
+
 /// The name of the struct in kernels that does a reduction.
 std::string_view reducer_name(Reduction reduction);
 

@@ -1,0 +1,11 @@
+// Which calls of a sequence may run side by side.
+#pragma once
+
+#include "cuda/kernel.h"
+
+namespace camshaft::cuda {
+
+/// For each call, the earlier ones that it waits for directly, given the buffers' addresses.
+std::vector<std::vector<size_t>> order_calls(const std::vector<BoundCall*>& calls, const std::vector<void*>& addresses);
+
+}  // namespace camshaft::cuda

@@ -1,0 +1,152 @@
+#include "plan/norms.h"
+
+#include <algorithm>
+
+#include "graph/builder.h"
+#include "graph/inference.h"
+#include "plan/analysis.h"
+
+namespace camshaft {
+namespace {
+
+/// Every thread that finishes a row reads all of its moments, so a wider row is cheaper as a kernel of its own.
+constexpr int64_t max_width = 2048;
+
+class NormFolder {
+ public:
+  NormFolder(Graph& graph, const PlanOptions& options)
+      : graph_(graph),
+        options_(options),
+        weights_(find_weights(graph)),
+        reducible_(find_reducible(graph, weights_, options)) {
+    for (const auto& node : graph.nodes()) {
+      for (const Value input : node->inputs) users_[input].push_back(node.get());
+    }
+    for (const Output& output : graph.outputs()) users_[output.value].push_back(nullptr);
+  }
+
+  void run() {
+    ValueSet products;
+    for (const Group& group : fuse(graph_, weights_)) {
+      if (group.anchor != nullptr && is_product_by_weights(*group.anchor)) {
+        products.insert((group.epilogue.empty() ? group.anchor : group.epilogue.back())->result());
+      }
+      if (group.anchor != nullptr && group.anchor->as<Norm>() != nullptr && products.contains(group.anchor->inputs[0]))
+        fold(*group.anchor);
+    }
+    const auto replace = [&](Value& value) {
+      if (const auto found = replacements_.find(value); found != replacements_.end()) value = found->second;
+    };
+    for (const auto& node : graph_.nodes()) std::ranges::for_each(node->inputs, replace);
+    for (Output& output : graph_.outputs()) replace(output.value);
+    graph_.prune();
+  }
+
+ private:
+  struct Folded {
+    Value x, scale, shift;
+    Value gamma, beta;  // vectors, or nothing
+  };
+
+  bool is_product_by_weights(const Node& node) const {
+    if (node.as<MatMul>() == nullptr || (options_.keeps_precision && options_.keeps_precision(node))) return false;
+    return node.inputs[1].rank() == 2 && weights_.contains(node.inputs[1]) && reducible_.contains(node.result());
+  }
+
+  /// If the one use of `value` applies `function` with a weight for each column, steps on to its result and returns
+  /// that weight as a vector.
+  Value take_vector(Value& value, Function function) {
+    const std::vector<Node*>& users = users_[value];
+    if (users.size() != 1 || users[0] == nullptr) return {};
+    const Node& user = *users[0];
+    if (user.as<Elementwise>() == nullptr || user.as<Elementwise>()->function != function) return {};
+    const Value weight = user.inputs[user.inputs[0] == value ? 1 : 0];
+    const bool is_vector =
+        weight.rank() > 0 && weight.dim(-1) == value.dim(-1) && product(weight.shape()) == value.dim(-1);
+    if (!weights_.contains(weight) || !is_vector || user.types[0].shape != value.shape()) return {};
+    value = user.result();
+    graph_.origins.insert(graph_.origins.end(), user.origins.begin(), user.origins.end());
+    return reshape(weight, {value.dim(-1)});
+  }
+
+  void fold(const Node& node) {
+    const Value x = node.inputs[0];
+    const int64_t width = x.dim(-1).value();
+    if (!reducible_.contains(x) || width % RowMoments::band != 0 || width == 0 || width > max_width) return;
+    graph_.origins = node.origins;
+    Value y = node.result();
+    Folded folded{.x = x};
+    folded.gamma = take_vector(y, Function::mul);
+    folded.beta = take_vector(y, Function::add);
+
+    const std::vector<Node*> users = users_[y];
+    const auto multiplies = [&](const Node* user) { return user != nullptr && is_product_by_weights(*user); };
+    const auto can_take = [&](const Node* user) {
+      return multiplies(user) ||
+             (user != nullptr && user->as<Elementwise>() != nullptr && user->types[0].shape == y.shape());
+    };
+    if (std::ranges::none_of(users, multiplies) || !std::ranges::all_of(users, can_take)) return;
+
+    const Value moments = apply(RowMoments{}, {x});
+    folded.scale = apply(RowStatistic{false, width, *node.as<Norm>()}, {moments});
+    folded.shift = apply(RowStatistic{true, width, *node.as<Norm>()}, {moments});
+    const std::vector<Origin> origins = graph_.origins;
+    for (Node* user : users) {
+      graph_.origins = origins;
+      if (multiplies(user))
+        fold_into_product(folded, *user);
+      else
+        std::ranges::replace(user->inputs, y, normalized(folded));
+    }
+  }
+
+  static Value normalized(const Folded& folded) {
+    Value y = folded.x * folded.scale + folded.shift;
+    if (folded.gamma) y = y * folded.gamma;
+    return folded.beta ? y + folded.beta : y;
+  }
+
+  void fold_into_product(const Folded& folded, const Node& node) {
+    graph_.origins.insert(graph_.origins.begin(), node.origins.begin(), node.origins.end());
+    Value result = node.result();
+    const Value weights = node.inputs[1];
+    Value bias = take_vector(result, Function::add);
+    if (folded.beta) bias = bias ? matmul(folded.beta, weights) + bias : matmul(folded.beta, weights);
+    const Value scaled = folded.gamma ? weights * unsqueeze(folded.gamma, {1}) : weights;
+    // The sums are of the weights as they will be rounded, or a row's mean would not cancel.
+    const Value rounded =
+        cast(cast(scaled, options_.precision == Precision::fp16 ? DType::f16 : DType::bf16), DType::f32);
+    Value addend = folded.shift * matmul(full(graph_, DType::f32, {weights.dim(0)}, 1), rounded);
+    if (bias) addend = addend + bias;
+    const Value replacement = matmul(folded.x, scaled) * folded.scale + addend;
+    replacement.set_name(result.name());
+    replacements_[result] = replacement;
+  }
+
+  Graph& graph_;
+  const PlanOptions& options_;
+  const ValueSet weights_, reducible_;
+  ValueMap<std::vector<Node*>> users_;  // null stands for an output
+  ValueMap<Value> replacements_;
+};
+
+}  // namespace
+
+Types RowMoments::infer(Inference& in) const {
+  Dims shape = in[0].shape();
+  shape.insert(shape.begin(), floor_div(shape.back(), band));
+  shape.back() = 2;
+  return {{DType::f32, shape}};
+}
+
+Types RowStatistic::infer(Inference& in) const {
+  Dims shape(in[0].shape().begin() + 1, in[0].shape().end());
+  shape.back() = 1;
+  return {{DType::f32, shape}};
+}
+
+void fold_norms(Graph& graph, const PlanOptions& options) {
+  if (options.precision == Precision::fp16 || options.precision == Precision::bf16) NormFolder(graph, options).run();
+}
+
+}  // namespace camshaft
