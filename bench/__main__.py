@@ -32,7 +32,7 @@ def parse_options() -> argparse.Namespace:
         "python -m bench", description=__doc__, epilog=EXAMPLES, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--models", nargs="+", default=list(models.STANDARD), help=f"ONNX files, or of: {' '.join(models.STANDARD)}")
+    add("--models", nargs="+", default=list(models.HEADLINE), help=f"ONNX files, or of: {' '.join(models.STANDARD)}")
     add("--batches", nargs="+", type=positive, default=[1], help="default: 1")
     add("--length", type=positive, default=128, help="every other size that varies (default: 128)")
     add("--device", default="cpu", help="cpu (the default), cuda or cuda:N")

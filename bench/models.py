@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
 
-ENCODERS = {"minilm": (384, 6), "bert-base": (768, 12)}  # hidden size and layers
-CNNS = ("resnet50", "mobilenetv2")
-STANDARD = (*ENCODERS, "vit-b16", *CNNS)
+# Hidden size, layers, heads and the feed-forward size.
+ENCODERS = {"minilm": (384, 6, 12, 1536), "bert-base": (768, 12, 12, 3072), "odd-encoder": (360, 7, 9, 1000)}
+CNNS = ("resnet50", "mobilenetv2", "googlenet")
+HEADLINE = ("minilm", "bert-base", "vit-b16", "resnet50", "mobilenetv2")
+# The others have branches and awkward sizes, and show that nothing is tuned to the first five.
+STANDARD = (*HEADLINE, "googlenet", "odd-encoder")
 
 
 def locate(model: str, cache: Path) -> Path:

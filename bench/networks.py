@@ -19,9 +19,9 @@ class Encoder(torch.nn.Module):
         from transformers import BertConfig, BertModel
 
         super().__init__()
-        hidden, layers = ENCODERS[name]
+        hidden, layers, heads, inner = ENCODERS[name]
         config = BertConfig(
-            hidden_size=hidden, num_hidden_layers=layers, num_attention_heads=12, intermediate_size=4 * hidden
+            hidden_size=hidden, num_hidden_layers=layers, num_attention_heads=heads, intermediate_size=inner
         )
         self.bert = BertModel(config, add_pooling_layer=False)
 
@@ -41,6 +41,8 @@ def create_architecture(name: str) -> torch.nn.Module:
         return timm.create_model("vit_base_patch16_224")
     import torchvision
 
+    if name == "googlenet":
+        return torchvision.models.googlenet(aux_logits=False, init_weights=True)
     return torchvision.models.get_model({"resnet50": "resnet50", "mobilenetv2": "mobilenet_v2"}[name])
 
 
