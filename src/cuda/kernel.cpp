@@ -49,14 +49,12 @@ class CudaKernel : public Kernel {
   std::vector<KernelCall> calls_;
 };
 
-int64_t word_value(const Word& word, int64_t value, const Frame& frame, const Fault* fault, Stretch next_weights) {
+int64_t word_value(const Word& word, int64_t value, const Frame& frame, const Fault* fault) {
   switch (word.kind) {
     case Word::Kind::buffer: return reinterpret_cast<int64_t>(frame.buffers[word.buffer]) + value;
     case Word::Kind::packed: return reinterpret_cast<int64_t>(word.packed.get());
     case Word::Kind::fault: return reinterpret_cast<int64_t>(fault);
     case Word::Kind::seed: return static_cast<int64_t>(frame.random_seed);
-    case Word::Kind::next_weights: return reinterpret_cast<int64_t>(next_weights.start);
-    case Word::Kind::next_weight_bytes: return next_weights.bytes;
     default: return value;
   }
 }
@@ -87,16 +85,16 @@ BoundCall::BoundCall(const KernelCall& call, const SizeValues& sizes)
 
 bool BoundCall::uses_seed() const { return std::ranges::count(call_->words, Word::Kind::seed, &Word::kind) > 0; }
 
-bool BoundCall::update(const Frame& frame, Fault* fault, Stretch next_weights) {
+bool BoundCall::update(const Frame& frame, Fault* fault) {
   bool changed = false;
   auto* words = reinterpret_cast<int64_t*>(argument_.data() + (call_->map ? 1 : 0));
   for (size_t i = 0; i < call_->words.size(); ++i) {
-    const int64_t value = word_value(call_->words[i], values_[i], frame, fault, next_weights);
+    const int64_t value = word_value(call_->words[i], values_[i], frame, fault);
     changed |= words[i] != value;
     words[i] = value;
   }
   if (!call_->map) return changed;
-  auto* address = reinterpret_cast<void*>(word_value(call_->map->address, values_.back(), frame, fault, {}));
+  auto* address = reinterpret_cast<void*>(word_value(call_->map->address, values_.back(), frame, fault));
   if (address == mapped_) return changed;
   encode_map(address);
   mapped_ = address;

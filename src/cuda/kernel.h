@@ -19,7 +19,7 @@ std::string place_description(int64_t place);
 
 /// A word of a kernel's argument.
 struct Word {
-  enum class Kind : uint8_t { buffer, packed, next_weights, fault, size, seed, next_weight_bytes };
+  enum class Kind : uint8_t { buffer, packed, fault, size, seed };
   Kind kind = Kind::size;
   int buffer = -1;
   Dim value;  ///< A size, or the offset in bytes from a buffer's start.
@@ -47,11 +47,6 @@ struct Geometry {
   int resident_blocks = 1;  ///< How many should fit on an SM, which limits the registers.
 };
 
-struct Stretch {
-  const void* start = nullptr;
-  int64_t bytes = 0;
-};
-
 /// One launch of one kernel. Its argument is the map, if there is one, then the pointers, and then the other words.
 struct KernelCall {
   std::shared_ptr<const Code> code;
@@ -59,7 +54,6 @@ struct KernelCall {
   std::optional<MapLayout> map;
   std::vector<Word> words;
   std::vector<int> reads, writes;  ///< Buffers, weights aside.
-  Stretch weights;                 ///< Those that are worth bringing into L2 ahead of the call.
 };
 
 /// A call at one shape.
@@ -71,7 +65,7 @@ class BoundCall {
   bool is_empty() const { return blocks_ == 0; }
   bool uses_seed() const;
   /// Brings the argument up to date. Returns whether it changed.
-  bool update(const Frame& frame, Fault* fault, Stretch next_weights);
+  bool update(const Frame& frame, Fault* fault);
   /// Valid until this is moved.
   KernelNode node();
 

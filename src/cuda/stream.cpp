@@ -1,7 +1,6 @@
 #include "cuda/stream.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <utility>
 
@@ -166,12 +165,8 @@ class CudaSequence : public Sequence {
  private:
   void update(const Frame& frame) {
     is_stale_ = false;
-    Stretch next_weights;
-    for (size_t i = calls_.size(); i-- > 0;) {
-      const bool changed =
-          calls_[i]->update(frame, stream_.fault, std::getenv("CAMSHAFT_NO_PREFETCH") ? Stretch() : next_weights);
-      if (calls_[i]->call().weights.bytes > 0) next_weights = calls_[i]->call().weights;
-      if (!changed || !instance_) continue;
+    for (size_t i = 0; i < calls_.size(); ++i) {
+      if (!calls_[i]->update(frame, stream_.fault) || !instance_) continue;
       const KernelNode node = calls_[i]->node();
       check(api_.update_kernel_node(instance_.get(), nodes_[i], &node), "update a graph");
     }

@@ -50,16 +50,6 @@ void KernelWriter::tensor_map(const Operand& operand, MapLayout layout) {
   map_->address = address_of(operand);
 }
 
-void KernelWriter::weights(std::shared_ptr<const void> packed, int64_t bytes) {
-  // More than this would push what is in use out of the cache.
-  constexpr int64_t max_prefetch = 12 << 20;
-  weights_ = {packed.get(), std::min(bytes, max_prefetch)};
-  line("DEVICE const char* weights() const {{ return {}; }}", pointer(std::move(packed), "char"));
-  const std::string start = word({.kind = Word::Kind::next_weights}),
-                    size = word({.kind = Word::Kind::next_weight_bytes});
-  line("DEVICE void prefetch_next_weights() const {{ prefetch_share({}, {}); }}", start, size);
-}
-
 std::string KernelWriter::word(Word added) {
   const bool is_pointer = added.is_pointer();
   std::vector<Word>& words = is_pointer ? pointers_ : numbers_;
@@ -157,7 +147,7 @@ KernelCall KernelWriter::finish(const Geometry& geometry) {
   words.insert(words.end(), numbers_.begin(), numbers_.end());
   KernelCall call{device_.request_code(std::move(source), std::move(entry), geometry.shared_bytes), geometry, map_,
                   std::move(words)};
-  call.weights = weights_;
+
   for (const Operand* operand : step_.operands()) {
     if (!operand->is_fixed) call.reads.push_back(operand->buffer);
   }

@@ -42,9 +42,6 @@ class KernelWriter {
   /// The member `map`.
   void tensor_map(const Operand& operand, MapLayout layout);
 
-  /// The members `weights`, and `prefetch_next_weights`, by which each call brings those of the next into L2.
-  void weights(std::shared_ptr<const void> packed, int64_t bytes);
-
   // ---- Expressions, for use in members ----
 
   /// An int, which is a literal if the size is static.
@@ -80,7 +77,6 @@ class KernelWriter {
   std::string members_;
   std::vector<Word> pointers_, numbers_;
   std::optional<MapLayout> map_;
-  Stretch weights_;
 };
 
 /// An exact literal, infinities and NaN included.

@@ -96,14 +96,34 @@ class NormFolder {
       if (multiplies(user))
         fold_into_product(folded, *user);
       else
-        std::ranges::replace(user->inputs, y, normalized(folded));
+        fold_into_elementwise(folded, y, *user);
     }
   }
 
-  static Value normalized(const Folded& folded) {
-    Value y = folded.x * folded.scale + folded.shift;
-    if (folded.gamma) y = y * folded.gamma;
-    return folded.beta ? y + folded.beta : y;
+  void fold_into_elementwise(const Folded& folded, Value y, Node& node) {
+    Value normalized = folded.x * folded.scale + folded.shift;
+    if (folded.gamma) normalized = normalized * folded.gamma;
+    if (folded.beta && !join_bias(folded.beta, y, node)) normalized = normalized + folded.beta;
+    std::ranges::replace(node.inputs, y, normalized);
+  }
+
+  /// (p + bias) + (n + beta)  ->  (p + (bias + beta)) + n, which is one vector fewer for the epilogue to load.
+  bool join_bias(Value beta, Value y, const Node& node) {
+    const auto is_sum = [](const Node& sum) {
+      return sum.as<Elementwise>() != nullptr && sum.as<Elementwise>()->function == Function::add;
+    };
+    if (!is_sum(node)) return false;
+    const Value other = node.inputs[node.inputs[0] == y ? 1 : 0];
+    if (other == y || !is_sum(other.node()) || users_[other].size() != 1 || other.shape() != y.shape()) return false;
+    // A product that has a norm folded into it has a copy of its bias.
+    if (replacements_.contains(other)) return false;
+    for (Value& bias : other.node().inputs) {
+      if (!weights_.contains(bias) || bias.shape() != beta.shape()) continue;
+      bias = bias + beta;
+      weights_.insert(bias);
+      return true;
+    }
+    return false;
   }
 
   void fold_into_product(const Folded& folded, const Node& node) {
@@ -125,7 +145,7 @@ class NormFolder {
 
   Graph& graph_;
   const PlanOptions& options_;
-  const ValueSet weights_, reducible_;
+  ValueSet weights_, reducible_;
   ValueMap<std::vector<Node*>> users_;  // null stands for an output
   ValueMap<Value> replacements_;
 };

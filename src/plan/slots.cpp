@@ -24,6 +24,8 @@ void assign_slots(Plan& plan, const SizeValues& sizes) {
       Buffer& buffer = plan.buffers[output.buffer];
       if (buffer.role != Buffer::Role::temporary || is_object(buffer.dtype)) continue;
       const double bytes = estimated_count(output.shape, sizes) * static_cast<double>(size_of(buffer.dtype));
+      // Using a slot again orders the steps around it, so on a device that overlaps them a small one rests for a while.
+      const size_t rest = plan.backend->overlaps_kernels() && bytes < (1 << 20) ? 12 : 0;
       // The free slot that has to grow least, and then the one used last, which is the likeliest to be in a cache.
       const auto rank = [&](const Slot& slot) {
         return std::tuple(slot.busy_until >= i, std::max(bytes - slot.bytes, 0.0), slot.bytes > 8 * bytes,
@@ -31,7 +33,7 @@ void assign_slots(Plan& plan, const SizeValues& sizes) {
       };
       auto best = std::ranges::min_element(slots, {}, rank);
       if (best == slots.end() || best->busy_until >= i) best = slots.insert(slots.end(), {0, 0});
-      *best = {std::max(best->bytes, bytes), last_use[output.buffer]};
+      *best = {std::max(best->bytes, bytes), last_use[output.buffer] + rest};
       buffer.slot = static_cast<int>(best - slots.begin());
     }
   }

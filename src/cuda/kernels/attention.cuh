@@ -13,7 +13,6 @@ class Attention {
   DEVICE Attention(const Step& step, char* shared) : step_(step), shared_(shared) {}
 
   DEVICE void run() {
-    start_next_kernel();
     int keys = step_.keys();
     if (Step::causal) keys = min(keys, first_query_ + block_queries + step_.causal_offset());
     const int tiles = keys > 0 ? ceil_div(keys, block_keys) : 0;

@@ -14,7 +14,6 @@ DEVICE void conv_stem(const Step& step) {
   constexpr int loads = ceil_div(height * width, Step::threads);
   extern __shared__ __align__(1024) char shared[];
   uint2* const patch = reinterpret_cast<uint2*>(shared + Step::k_blocks * weight_bytes);
-  start_next_kernel();
   const int first_column = blockIdx.x % column_tiles * tile_n;
   const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   for (int block = 0; block < Step::k_blocks; ++block) {

@@ -33,7 +33,6 @@ class HopperGemm {
     constexpr int early = stages < k_blocks ? stages : k_blocks;
 #pragma unroll
     for (int block = 0; block < early; ++block) load_weights(block, first_tile_, block);
-    step_.prefetch_next_weights();
     auto origin = step_.origin(first_row(first_tile_));
     wait_for_previous_kernel();
     Ring at;
@@ -191,7 +190,6 @@ DEVICE void gemm_hopper(const Step& step) {
   const int warp = warp_index();
   // A loading warpgroup of four warps exists only to hand its registers to the others.
   constexpr bool moves_registers = Step::threads == 384;
-  start_next_kernel();
   if (warp == Gemm::warps && elect_one()) prefetch_map(step.map), gemm.make_barriers();
   __syncthreads();
   if (Step::split > 1) cluster_arrive();  // a block's barriers must exist before another signals them

@@ -13,7 +13,6 @@ DEVICE void gemm_mma(const Step& step) {
     return shared_address(shared) + block % stages * (tile_m + tile_n) * row_bytes;
   };
   const auto weight_tile = [&](u32 block) { return input_tile(block) + tile_m * row_bytes; };
-  start_next_kernel();
   const int first_row = blockIdx.x / column_tiles * tile_m, first_column = blockIdx.x % column_tiles * tile_n;
   const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const u32 warp_row = warp / warps_across * 16 * slabs, warp_column = warp % warps_across * warp_columns;

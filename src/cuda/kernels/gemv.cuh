@@ -9,7 +9,6 @@ DEVICE void gemv(const Step& step) {
   // A layer of threads covers one block of K: 8 chunks of each column.
   constexpr int tile_n = Step::tile_n, layers = Step::threads / (8 * tile_n), passes = ceil_div(Step::k_blocks, layers);
   __shared__ f32 parts[layers][tile_n];
-  start_next_kernel();
   const int layer = threadIdx.x / (8 * tile_n), place = threadIdx.x / 8 % tile_n, first_column = blockIdx.x * tile_n;
   const auto k_of = [&](int pass) { return (pass * layers + layer) * block_k + (threadIdx.x ^ place) % 8 * 8; };
   Chunk weights[passes] = {};
@@ -19,7 +18,6 @@ DEVICE void gemv(const Step& step) {
     if (k_of(pass) < Step::depth)
       weights[pass] = reinterpret_cast<const Chunk*>(step.weights() + line * row_bytes)[threadIdx.x % 8];
   }
-  if (threadIdx.x == 32) step.prefetch_next_weights();
   // The first warp finishes the columns, whose order the packing has permuted.
   const int packed = first_column + threadIdx.x % tile_n,
             own = packed / 32 * 32 + packed % 8 / 2 * 8 + packed % 32 / 8 * 2 + packed % 2;

@@ -9,7 +9,6 @@
 // Runs the epilogue alone, or on what `step.compute(row, column)` gives for each vector.
 template <class Step>
 DEVICE void map(const Step& step) {
-  start_next_kernel();
   const u32 vectors = step.columns() / Step::width, index = blockIdx.x * blockDim.x + threadIdx.x;
   const int row = index / vectors, column = index % vectors * Step::width;
   if (row >= step.rows()) return wait_for_previous_kernel();
@@ -26,7 +25,6 @@ DEVICE void map(const Step& step) {
 // Calls `step.visit(index)` for each index below `step.count()`.
 template <class Step>
 DEVICE void for_each(const Step& step) {
-  start_next_kernel();
   wait_for_previous_kernel();
   const u32 index = blockIdx.x * blockDim.x + threadIdx.x;
   if (index < u32(step.count())) step.visit(index);

@@ -21,16 +21,6 @@ DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-// Has Hopper bring this block's share of some memory into L2. One thread calls it.
-DEVICE void prefetch_share(const void* start, u32 bytes) {
-#if __CUDA_ARCH__ >= 900
-  const u32 share = (bytes / 128 + gridDim.x - 1) / gridDim.x * 128, first = blockIdx.x * share;
-  if (first < bytes)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const char*>(start) + first),
-                 "r"(min(share, bytes - first)));
-#endif
-}
-
 // Lanes 8i to 8i+7 give the row addresses of the i-th 8 x 8 matrix.
 DEVICE uint4 load_matrices(u32 address) {
   uint4 m;

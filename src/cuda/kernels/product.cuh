@@ -72,7 +72,6 @@ DEVICE void product(const Step& step) {
   using Share = typename Choose<Step::uses_tf32, TensorShare<Step::share>, PlainShare<T, Step::share>>::Type;
   constexpr int tile = 16 * Step::share, depth = Step::tile_depth, loads = tile * depth / 256;
   __shared__ __align__(32) T left[depth][Share::pitch], right[depth][Share::pitch];
-  start_next_kernel();
   const u32 row_tiles = ceil_div(step.rows(), tile), column_tiles = ceil_div(step.columns(), tile);
   const int batch = blockIdx.x / column_tiles / row_tiles;
   const int first_row = blockIdx.x / column_tiles % row_tiles * tile, first_column = blockIdx.x % column_tiles * tile;

@@ -51,7 +51,6 @@ class RowShare {
   using T = typename Step::Number;
 
   DEVICE explicit RowShare(const Step& step) : step_(step) {
-    start_next_kernel();
     typename Step::PrologueData data[held];
     each_held([&](int pass, int column) {
       step.prologue_weights(data[pass], row_, column);
@@ -145,7 +144,6 @@ template <class Step>
 DEVICE void reduce_rows(const Step& step) {
   using T = typename Step::Number;
   using Op = typename Step::Op;
-  start_next_kernel();
   wait_for_previous_kernel();
   const int result = blockIdx.x * (Step::threads / Step::team) + threadIdx.x / Step::team;
   const u32 vectors = step.columns() / Step::width, count = result < step.results() ? step.depth() * vectors : 0;
@@ -167,7 +165,6 @@ DEVICE void reduce_columns(const Step& step) {
   using Op = typename Step::Op;
   constexpr int across = Step::threads / Step::team;
   __shared__ Vector<T, Step::width> parts[Step::team][across];
-  start_next_kernel();
   const u32 vectors = step.columns() / Step::width, lane = threadIdx.x % across, layer = threadIdx.x / across;
   const u32 index = blockIdx.x * across + lane;
   const int result = index / vectors, column = index % vectors * Step::width;

@@ -49,16 +49,12 @@ struct Choose<false, A, B> {
 DEVICE f32 infinity() { return __uint_as_float(0x7f800000); }
 DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
-// Dependent launch: a kernel may start once every block of the one before has called `start_next_kernel`, and must
-// call `wait_for_previous_kernel` before it reads anything but weights, writes anything, or exits.
-DEVICE void start_next_kernel() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
+// Dependent launch: a kernel starts while the one before it still runs, and must call this before it reads anything
+// but weights, writes anything, or exits. Once all of its blocks have, the next kernel may start. Allowing that any
+// sooner lets several waiting kernels fill the SMs unevenly, and the blocks that end up sharing one run at half speed.
 DEVICE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 

@@ -8,7 +8,6 @@ DEVICE void window(const Step& step) {
   using Op = typename Step::Op;
   constexpr int width = Step::width, pixels = Step::pixels, taps_y = Step::window_y, taps_x = Step::window_x;
   constexpr int span = (pixels - 1) * Step::stride_x + (taps_x - 1) * Step::dilation_x + 1;
-  start_next_kernel();
   const u32 index = blockIdx.x * blockDim.x + threadIdx.x;
   const u32 vectors = Step::channels / width, runs = ceil_div(step.output_x(), pixels);
   const u32 line = index / vectors / runs, image = line / step.output_y();

@@ -54,7 +54,8 @@ void write_weights(KernelWriter& writer, const Gemm& gemm, const DepthLayout& la
   writer.constant("packed_columns", round_up(gemm.columns, 32));
   writer.constant("k_blocks", layout.blocks);
   writer.getter("rows", gemm.rows);
-  writer.weights(pack_weights(step, gemm, layout, weights), layout.blocks * round_up(gemm.columns, 32) * row_bytes);
+  writer.line("DEVICE const char* weights() const {{ return {}; }}",
+              writer.pointer(pack_weights(step, gemm, layout, weights), "char"));
   writer.flag("writes_moments", step.outputs.size() > 1);
   if (step.outputs.size() == 1) return;
   writer.line("DEVICE f32* moments_out(int row, int column) const {{ return {} + (column / 32 * rows() + row) * 2; }}",

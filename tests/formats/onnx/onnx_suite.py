@@ -210,20 +210,20 @@ def run_cases(folders, device, jobs, form=()):
     return sorted(results, key=lambda result: result.name)
 
 
-def expected_failures(release):
-    """Patterns of names, each with the status that its cases have in this release."""
+def expected_failures(release, device):
+    """Patterns of names, each with the status that its cases have in this release and on this kind of device."""
     patterns = {}
     for line in (HERE / "expected_failures.txt").read_text().splitlines():
         if fields := line.partition("#")[0].split():
-            pattern, status, *releases = fields
-            if not releases or any(release.startswith(f"{each}.") for each in releases):
+            pattern, status, *places = fields
+            if not places or any(each == device or release.startswith(f"{each}.") for each in places):
                 patterns[pattern] = status
     return patterns
 
 
-def surprises(results, release):
+def surprises(results, release, device):
     """A line for each case that fails without being listed, or is listed and does something else."""
-    patterns = expected_failures(release)
+    patterns = expected_failures(release, device.lower().partition(":")[0])
     lines = []
     for result in results:
         expected = next((status for pattern, status in patterns.items() if fnmatch(result.name, pattern)), "passed")
@@ -257,7 +257,7 @@ def main():
     folders = [folder for folder in folders if any(fnmatch(folder.name, f"*{p}*") for p in options.patterns or [""])]
     results = run_cases(folders, options.device, options.jobs, options.form)
     release = options.onnx or onnx.__version__
-    unexpected = surprises(results, release)
+    unexpected = surprises(results, release, options.device)
     listed = [f"fell back {each.name}: {'; '.join(each.fallbacks)}" for each in results if each.fallbacks]
     print(*(listed if options.fallbacks else []), *unexpected, sep="\n")
     counts = Counter(result.status for result in results)

@@ -20,12 +20,12 @@ def test_onnx_suite(device, form, tmp_path_factory):
     cases = onnx_suite.find_cases(None, tmp_path_factory.getbasetemp())
     assert len(cases) > 1000
     results = onnx_suite.run_cases(cases, device, len(os.sched_getaffinity(0)), form)
-    assert onnx_suite.surprises(results, onnx.__version__) == []
+    assert onnx_suite.surprises(results, onnx.__version__, device) == []
 
 
 def test_a_listed_case_that_passes_is_a_surprise():
     results = [onnx_suite.Result("test_bernoulli", "passed"), onnx_suite.Result("test_abs", "passed")]
-    assert onnx_suite.surprises(results, "1.22.0") == ["passed test_bernoulli: it is listed as wrong"]
+    assert onnx_suite.surprises(results, "1.22.0", "cpu") == ["passed test_bernoulli: it is listed as wrong"]
 
 
 @pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
