@@ -10,8 +10,12 @@
 
 namespace camshaft {
 
-template <class... Args>
-std::string format(std::string_view pattern, const Args&... args);
+/// As `fmt::format`, but also takes paths, ranges (as "[a, b]") and whatever has a `to_string`.
+/// It is an object, so that a call cannot also find `std::format` through its arguments.
+inline constexpr struct Formatter {
+  template <class... Args>
+  std::string operator()(std::string_view pattern, const Args&... args) const;
+} format;
 
 /// The items, formatted, with `separator` between them.
 template <class Range>
@@ -51,9 +55,8 @@ std::string format_printable(std::string_view pattern, const Args&... args) {
 
 }  // namespace detail
 
-/// As `fmt::format`, but also takes paths, ranges (as "[a, b]") and whatever has a `to_string`.
 template <class... Args>
-std::string format(std::string_view pattern, const Args&... args) {
+std::string Formatter::operator()(std::string_view pattern, const Args&... args) const {
   return detail::format_printable(pattern, detail::printable(args)...);
 }
 

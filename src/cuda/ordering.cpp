@@ -1,7 +1,6 @@
 #include "cuda/ordering.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 
 namespace camshaft::cuda {
@@ -67,7 +66,7 @@ size_t longest_chain(const std::vector<LatestFirst>& hazards) {
 Edges order_calls(const std::vector<BoundCall*>& calls, const std::vector<void*>& addresses) {
   // A fork and a join cost more than a few small kernels in one chain do, so there must be much to gain.
   const std::vector<LatestFirst> hazards = find_hazards(calls, addresses);
-  if (std::getenv("CAMSHAFT_BRANCHES") && 4 * longest_chain(hazards) <= 3 * calls.size()) return direct_edges(hazards);
+  if (4 * longest_chain(hazards) <= 3 * calls.size()) return direct_edges(hazards);
   Edges chain(calls.size());
   for (size_t i = 1; i < calls.size(); ++i) chain[i] = {i - 1};
   return chain;
