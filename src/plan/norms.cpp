@@ -79,25 +79,41 @@ class NormFolder {
     folded.gamma = take_vector(y, Function::mul);
     folded.beta = take_vector(y, Function::add);
 
-    const std::vector<Node*> users = users_[y];
-    const auto multiplies = [&](const Node* user) { return user != nullptr && is_product_by_weights(*user); };
-    const auto can_take = [&](const Node* user) {
-      return multiplies(user) ||
-             (user != nullptr && user->as<Elementwise>() != nullptr && user->types[0].shape == y.shape());
-    };
-    if (std::ranges::none_of(users, multiplies) || !std::ranges::all_of(users, can_take)) return;
+    std::vector<std::pair<Value, Node*>> uses;
+    if (!collect_uses(y, uses) ||
+        std::ranges::none_of(uses, [&](const auto& use) { return is_product_by_weights(*use.second); }))
+      return;
 
     const Value moments = apply(RowMoments{}, {x});
-    folded.scale = apply(RowStatistic{false, width, *node.as<Norm>()}, {moments});
-    folded.shift = apply(RowStatistic{true, width, *node.as<Norm>()}, {moments});
     const std::vector<Origin> origins = graph_.origins;
-    for (Node* user : users) {
+    for (const auto& [used, user] : uses) {
       graph_.origins = origins;
-      if (multiplies(user))
+      Dims rows = used.shape();
+      rows.back() = 1;
+      folded.x = reshape(x, used.shape());
+      folded.scale = apply(RowStatistic{false, width, *node.as<Norm>(), rows}, {moments});
+      folded.shift = apply(RowStatistic{true, width, *node.as<Norm>(), rows}, {moments});
+      if (is_product_by_weights(*user))
         fold_into_product(folded, *user);
       else
-        fold_into_elementwise(folded, y, *user);
+        fold_into_elementwise(folded, used, *user);
     }
+  }
+
+  /// Finds the nodes that use `y`, or a reshape of it that keeps its rows. False if one of them cannot do the norm.
+  bool collect_uses(Value y, std::vector<std::pair<Value, Node*>>& uses) {
+    for (Node* user : std::vector(users_[y])) {
+      if (user == nullptr) return false;
+      const Value result = user->result();
+      if (user->as<Reshape>() != nullptr && result.rank() > 0 && result.dim(-1) == y.dim(-1)) {
+        if (!collect_uses(result, uses)) return false;
+      } else if (is_product_by_weights(*user) || (user->as<Elementwise>() != nullptr && result.shape() == y.shape())) {
+        if (uses.empty() || uses.back() != std::pair(y, user)) uses.emplace_back(y, user);
+      } else {
+        return false;
+      }
+    }
+    return true;
   }
 
   void fold_into_elementwise(const Folded& folded, Value y, Node& node) {
@@ -159,11 +175,7 @@ Types RowMoments::infer(Inference& in) const {
   return {{DType::f32, shape}};
 }
 
-Types RowStatistic::infer(Inference& in) const {
-  Dims shape(in[0].shape().begin() + 1, in[0].shape().end());
-  shape.back() = 1;
-  return {{DType::f32, shape}};
-}
+Types RowStatistic::infer(Inference&) const { return {{DType::f32, shape}}; }
 
 void fold_norms(Graph& graph, const PlanOptions& options) {
   if (options.precision == Precision::fp16 || options.precision == Precision::bf16) NormFolder(graph, options).run();

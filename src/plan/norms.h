@@ -22,16 +22,18 @@ struct RowMoments {
   Types infer(Inference& in) const;
 };
 
-/// The scale or shift [..., 1] that normalises each row, from its moments. It is no step, but a load in a program.
+/// The scale or shift that normalises each row, from its moments. It is no step, but a load in a program.
 struct RowStatistic {
   static constexpr OpInfo info{"row_statistic", OpClass::other};
   bool is_shift = false;
   int64_t width = 0;
   Norm norm;
+  Dims shape;  ///< Of the result: the rows in any arrangement, and then 1.
   void fields(Fields& f) {
     f("is_shift", is_shift);
     f("width", width);
     norm.fields(f);
+    f("shape", shape);
   }
   Types infer(Inference& in) const;
 };
