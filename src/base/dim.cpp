@@ -144,7 +144,7 @@ Dim floor_div_by(const Dim& a, int64_t divisor) {
       rest.push_back(term);
   }
   const int64_t constant = Algebra::constant(a), remainder = (constant % divisor + divisor) % divisor;
-  const Dim quotient = Algebra::make(checked_floor_div(constant, divisor), std::move(whole));
+  Dim quotient = Algebra::make(checked_floor_div(constant, divisor), std::move(whole));
   if (rest.empty()) return quotient;
 
   const Dim variable = Algebra::make(0, rest);

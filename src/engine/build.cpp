@@ -111,7 +111,7 @@ std::vector<StoredWeight> collect_weights(const ModelSource& source, const std::
 /// Rounds before anything is planned, so that an engine gives the same results before saving and after loading.
 void narrow_weights(std::vector<StoredWeight>& weights, DType half) {
   for (StoredWeight& stored : weights) {
-    const Tensor narrow = narrow_weight(stored.weight->read_stored(), half);
+    Tensor narrow = narrow_weight(stored.weight->read_stored(), half);
     if (!narrow) continue;
     stored.weight->move_to([narrow] { return narrow; });
     stored.dtype = half;

@@ -94,7 +94,7 @@ StoredWeight replacement(const StoredWeight& old, const std::shared_ptr<Weight>&
   const std::string& name = old.weight->name();
   const DType dtype = old.weight->dtype();
   auto weight = std::make_shared<Weight>(name, dtype, given->shape(), [given] { return given->read_stored(); });
-  const Tensor narrow = old.dtype == dtype ? Tensor() : narrow_weight(given->read().cast(dtype), old.dtype);
+  Tensor narrow = old.dtype == dtype ? Tensor() : narrow_weight(given->read().cast(dtype), old.dtype);
   if (narrow) weight->move_to([narrow] { return narrow; });
   return {std::move(weight), narrow ? old.dtype : dtype};
 }

@@ -163,7 +163,8 @@ void Rewriter::release(Value value, int count, std::vector<Node*>& dead) {
     pending.pop_back();
     NodeState& owner = state(next.node());
     owner.results[next.index()].uses -= removed;
-    if ((owner.references -= removed) > 0) continue;
+    owner.references -= removed;
+    if (owner.references > 0) continue;
     dead.push_back(&next.node());
     for (const Value input : next.node().inputs) pending.emplace_back(resolve(input), 1);
   }

@@ -26,6 +26,7 @@ std::vector<Tensor> ControlStep::run(Workspace& workspace, const SizeValues& siz
   if (is_loop) return run_loop(workspace, sizes);
   body.run();
   std::vector<Tensor> results;
+  results.reserve(step_.outputs.size());
   for (size_t i = 0; i < step_.outputs.size(); ++i) results.push_back(body.output_view(i));
   return results;
 }

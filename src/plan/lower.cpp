@@ -136,7 +136,7 @@ class Lowering {
 
   /// The value, dense at offset 0 and of type `dtype`; a copy if need be.
   Operand dense(Value value, DType dtype) {
-    const Operand operand = operand_of(value);
+    Operand operand = operand_of(value);
     if (operand.buffer >= 0 && operand.dtype == dtype && operand.offset == 0 && operand.is_dense()) return operand;
     for (const Operand& earlier : copies_[value]) {
       if (earlier.dtype == dtype) return earlier;
