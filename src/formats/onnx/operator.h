@@ -141,6 +141,6 @@ const std::vector<OnnxOp>& all_operators();
 const OnnxOp* find_operator(std::string_view domain, std::string_view name, int64_t opset);
 
 /// The newest version of the default domain whose operators' meanings we know.
-constexpr int newest_opset = 28;
+constexpr int newest_opset = 29;
 
 }  // namespace camshaft::onnx

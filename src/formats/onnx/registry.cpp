@@ -16,6 +16,7 @@ OnnxOps indexing_operators();
 OnnxOps math_operators();
 OnnxOps microsoft_operators();
 OnnxOps normalization_operators();
+OnnxOps packing_operators();
 OnnxOps quantization_operators();
 OnnxOps random_operators();
 OnnxOps recurrent_operators();
@@ -38,6 +39,7 @@ constexpr OnnxOps (*families[])() = {
     math_operators,           //
     microsoft_operators,      //
     normalization_operators,  //
+    packing_operators,        //
     quantization_operators,   //
     random_operators,         //
     recurrent_operators,      //

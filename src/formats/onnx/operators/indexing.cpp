@@ -26,19 +26,39 @@ Value take_slices(OnnxNode& node) {
   return apply(GatherNd{node.axis_attribute("batch_dims", 0, indices)}, {node.input(0), indices});
 }
 
-Combine read_combine(OnnxNode& node) {
-  constexpr Combine kinds[] = {Combine::replace, Combine::add, Combine::mul, Combine::min, Combine::max};
-  return kinds[node.choice("reduction", {"none", "add", "mul", "min", "max"})];
+/// None stands for the mean.
+std::optional<Combine> read_combine(OnnxNode& node) {
+  constexpr std::optional<Combine> kinds[] = {Combine::replace, Combine::add, Combine::mul,
+                                              Combine::min,     Combine::max, std::nullopt};
+  return kinds[node.choice("reduction", {"none", "add", "mul", "min", "max", "mean"})];
+}
+
+/// The mean of each element and its updates. `add` scatters a sum, and `read` gathers from the same places.
+Value scatter_mean(const Op& add, const Op& read, Value given, Value indices, Value given_updates) {
+  const DType dtype = given.dtype();
+  require(is_floating(dtype) || is_integer(dtype), "cannot take the mean of {}", given);
+  const DType wide = is_floating(dtype) ? DType::f64 : (dtype == DType::u64 ? dtype : DType::i64);
+  const Value x = cast(given, wide), updates = cast(given_updates, wide);
+  const auto total = [&](Value start, Value terms) { return apply(add, {start, indices, terms}); };
+  const Value counts = total(full(x.graph(), wide, x.shape(), 1), full(x.graph(), wide, updates.shape(), 1));
+  if (is_floating(dtype)) return cast(total(x, updates) / counts, dtype);
+  // Summing quotients and remainders apart cannot overflow. The result is rounded down.
+  const Value divisors = apply(read, {counts, indices});
+  const Value rest = total(apply(Function::rem, x, counts), apply(Function::rem, updates, divisors));
+  return cast(total(x / counts, updates / divisors) + (rest - apply(Function::mod, rest, counts)) / counts, dtype);
 }
 
 Value scatter_elements(OnnxNode& node) {
-  const Value x = node.input(0);
-  return apply(ScatterElements{node.axis_attribute("axis", 0, x), read_combine(node)},
-               {x, node.input(1), node.input(2)});
+  const Value x = node.input(0), indices = node.input(1), updates = node.input(2);
+  const int axis = node.axis_attribute("axis", 0, x);
+  if (const auto combine = read_combine(node)) return apply(ScatterElements{axis, *combine}, {x, indices, updates});
+  return scatter_mean(ScatterElements{axis, Combine::add}, GatherElements{axis}, x, indices, updates);
 }
 
 Value scatter_slices(OnnxNode& node) {
-  return apply(ScatterNd{read_combine(node)}, {node.input(0), index_rows(node), node.input(2)});
+  const Value x = node.input(0), indices = index_rows(node), updates = node.input(2);
+  if (const auto combine = read_combine(node)) return apply(ScatterNd{*combine}, {x, indices, updates});
+  return scatter_mean(ScatterNd{Combine::add}, GatherNd{}, x, indices, updates);
 }
 
 Value tensor_scatter(OnnxNode& node) {

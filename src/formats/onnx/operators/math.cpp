@@ -144,10 +144,12 @@ Value prelu(OnnxNode& node) {
   return where(less(x, 0), x * slope, x);
 }
 
-Value gaussian_unit(OnnxNode& node) {
-  const bool exact = node.choice("approximate", {"none", "tanh"}) == 0;
-  return apply(exact ? Function::gelu : Function::gelu_tanh, node.input(0));
+Function gelu_form(OnnxNode& node) {
+  return node.choice("approximate", {"none", "tanh"}) == 0 ? Function::gelu : Function::gelu_tanh;
 }
+
+Value gaussian_unit(OnnxNode& node) { return apply(gelu_form(node), node.input(0)); }
+Value gaussian_gate(OnnxNode& node, Value x) { return apply(gelu_form(node), x) * widen(node.input(1)); }
 
 // ---- Casts ----
 
@@ -191,15 +193,28 @@ Value scaled(Value x, double factor) {
 
 Value gemm(OnnxNode& node) {
   const auto operand = [&](int index, std::string_view transposed) {
-    require_rank(node.input(index), 2);
-    return node.attribute(transposed, false) ? transpose(node.input(index), {1, 0}) : node.input(index);
+    const Value x = node.input(index);
+    return node.attribute(transposed, false) && x.rank() > 1 ? move_axis(x, -1, -2) : x;
   };
+  if (node.opset() < 29) require_rank(node.input(0), 2);
+  require_rank(node.input(1), 2);
   if (node.opset() < 7) node.ignore("broadcast");
   const Value a = operand(0, "transA"), b = operand(1, "transB");
   const Value result = scaled(matmul(a, b), node.attribute("alpha", 1.f));
   const double beta = node.attribute("beta", 1.f);
   if (!node.has_input(2) || beta == 0) return result;
   return broadcast_to(result + scaled(node.input(2), beta), result.shape());
+}
+
+/// Multiplies by every group and then selects, which takes far less memory than a matrix for each selection.
+Value grouped_product(OnnxNode& node) {
+  const Value x = node.input(0), weights = node.input(1), groups = node.input(2);
+  require_rank(x, 2);
+  require_rank(weights, 3);
+  require_rank(groups, 2);
+  Value products = move_axis(matmul(x, node.attribute("transB", false) ? move_axis(weights, 1, 2) : weights), 0, 1);
+  if (node.has_input(3)) products = broadcast_to(products + node.input(3), products.shape());
+  return apply(GatherNd{1}, {products, unsqueeze(groups, {2})});
 }
 
 constexpr OnnxOp operators[] = {
@@ -231,11 +246,14 @@ constexpr OnnxOp operators[] = {
     {"Equal", 1, binary<Function::equal>},
     {"Erf", 9, error_function},
     {"Exp", 1, unary<Function::exp>},
+    {"Expm1", 29, unary<Function::expm1>},
     {"Floor", 1, rounding<Function::floor>},
+    {"GeGLU", 29, activation<gaussian_gate>},
     {"Gelu", 20, gaussian_unit},
     {"Gemm", 1, gemm},
     {"Greater", 1, swapped<Function::less>},
     {"GreaterOrEqual", 12, swapped<Function::less_equal>},
+    {"GroupedMatMul", 29, grouped_product},
     {"HardSigmoid", 1, activation<hard_sigmoid>},
     {"HardSwish", 14, activation<hard_swish>},
     {"IsInf", 10, is_infinite},
@@ -244,6 +262,7 @@ constexpr OnnxOp operators[] = {
     {"Less", 1, binary<Function::less>},
     {"LessOrEqual", 12, binary<Function::less_equal>},
     {"Log", 1, unary<Function::log>},
+    {"Log1p", 29, unary<Function::log1p>},
     {"MatMul", 1, matrix_product},
     {"Max", 1, variadic<Function::max>},
     {"Mean", 1, mean},

@@ -91,9 +91,11 @@ Value lp_normalization(OnnxNode& node) {
 
 Value mean_variance_normalization(OnnxNode& node) {
   const Value x = widen(node.input(0));
-  const Ints axes = node.attribute("axes", Ints{0, 2, 3});
+  Ints axes = node.attribute("axes", Ints{0, 2, 3});
+  if (axes.empty()) axes = axis_range(0, x.rank());
+  const double epsilon = node.attribute("epsilon", 1e-9f);
   const Value centered = x - mean_over(x, axes);
-  return cast(centered / (sqrt(mean_over(squared(centered), axes)) + 1e-9), node.input(0).dtype());
+  return cast(centered / (sqrt(mean_over(squared(centered), axes)) + epsilon), node.input(0).dtype());
 }
 
 Value local_response_normalization(OnnxNode& node) {

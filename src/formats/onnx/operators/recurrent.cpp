@@ -216,7 +216,7 @@ Values lstm(OnnxNode& node) {
 // ---- The recurrences of language models ----
 
 /// The state is [batch, groups, key size, value size]. Items are the query, key, value, decay and rate of one step.
-Values linear_attention_step(const Values& items, const Values& carried, const Values& /*fixed*/) {
+Values linear_attention_step(const Values& items, const Values& carried) {
   const Value key = items[1], decay = items[3], rate = items[4];
   Value state = decay ? carried[0] * exp(unsqueeze(decay, {3})) : carried[0];
   Value value = unsqueeze(items[2], {2});
@@ -232,32 +232,49 @@ Values linear_attention(OnnxNode& node) {
   require(node.has_input(5) == (rule % 2 == 0), "beta must be given for the delta update rules, and for no other");
   const auto heads = node.attribute<int64_t>("q_num_heads"), groups = node.attribute<int64_t>("kv_num_heads");
   require(groups > 0 && heads > 0 && heads % groups == 0, "{} heads do not divide into {} groups", heads, groups);
+  const int64_t value_heads = node.attribute("v_num_heads", 0), states = value_heads == 0 ? groups : value_heads;
+  require(value_heads == 0 || (value_heads > 0 && heads == groups && value_heads % groups == 0),
+          "v_num_heads must be a multiple of kv_num_heads, which must then equal q_num_heads");
   const Value query = with_rank(node.input(0), 3);
   const Dim batch = query.dim(0), steps = query.dim(1);
-  const Dim key_size = floor_div(query.dim(2), heads), value_size = floor_div(node.input(2).dim(-1), groups);
+  const Dim key_size = floor_div(query.dim(2), heads), value_size = floor_div(node.input(2).dim(-1), states);
   const auto by_step = [&](int index, const Dims& item) {
     const Value x = cast(with_shape(node.input(index), {batch, steps, product(item)}), DType::f32);
     return move_axis(reshape(x, joined({batch, steps}, item)), 1, 0);
   };
+  // Neighbouring value heads share a query and a key.
+  const auto for_each_state = [&](int index, const Dims& item) {
+    const Value x = by_step(index, joined({groups, 1}, item));
+    return reshape(broadcast_to(x, joined({steps, batch, groups, states / groups}, item)),
+                   joined({steps, batch, states}, item));
+  };
   const Values sequences = {
-      by_step(0, {groups, heads / groups, key_size}), by_step(1, {groups, key_size}), by_step(2, {groups, value_size}),
-      node.has_input(4) ? by_step(4, {groups, floor_div(node.input(4).dim(-1), groups)}) : Value(),
+      for_each_state(0, {heads / groups, key_size}), for_each_state(1, {key_size}), by_step(2, {states, value_size}),
+      node.has_input(4) ? by_step(4, {states, floor_div(node.input(4).dim(-1), states)}) : Value(),
       node.has_input(5) ? by_step(5, {node.input(5).dim(-1), 1}) : Value()};
-  const Dims shape = {batch, groups, key_size, value_size};
+  const Dims shape = {batch, states, key_size, value_size};
   const Value past = node.has_input(3) ? with_shape(node.input(3), shape) : full(node.graph(), query.dtype(), shape, 0);
-  const Values results = repeat(node, sequences, {cast(past, DType::f32)}, {}, linear_attention_step);
+  const auto step = [&](const Values& items, const Values& carried, const Values& /*fixed*/) {
+    Values next = linear_attention_step(items, carried);
+    if (node.has_output(2)) next.push_back(next[0]);
+    return next;
+  };
+  const Values results = repeat(node, sequences, {cast(past, DType::f32)}, {}, step);
   const double scale = node.attribute("scale", 0.0);
   const Value y = scale != 0 ? results[1] * scale : results[1] / sqrt(size_as(node.graph(), DType::f32, key_size));
-  return {cast(reshape(move_axis(y, 0, 1), {batch, steps, value_size * heads}), query.dtype()),
-          cast(results[0], past.dtype())};
+  return {cast(reshape(move_axis(y, 0, 1), {batch, steps, value_size * states * (heads / groups)}), query.dtype()),
+          cast(results[0], past.dtype()),
+          node.has_output(2) ? cast(move_axis(results[2], 0, 1), past.dtype()) : Value()};
 }
 
 Values causal_conv_with_state(OnnxNode& node) {
   const Value x = with_rank(node.input(0), 3), filters = with_rank(node.input(1), 3);
-  const Dims shape = {x.dim(0), x.dim(1), filters.dim(2) - 1};
+  const int64_t dilation = node.attribute("dilation", 1);
+  require(dilation > 0, "the dilation must be positive, not {}", dilation);
+  const Dims shape = {x.dim(0), x.dim(1), (filters.dim(2) - 1) * dilation};
   const Value past = node.has_input(3) ? with_shape(node.input(3), shape) : full(node.graph(), x.dtype(), shape, 0);
   const Value whole = concat({channels_last(past), channels_last(x)}, 1);
-  const Conv depthwise{{{1}, {1}, {0}, {0}}, node.specialize(filters.dim(0))};
+  const Conv depthwise{{{1}, {dilation}, {0}, {0}}, node.specialize(filters.dim(0))};
   Value y = plus_optional(apply(depthwise, {whole, channels_last(filters)}), node.optional_input(2));
   if (node.choice("activation", {"none", "silu", "swish"}) != 0) {
     const Value wide = cast(y, DType::f32);

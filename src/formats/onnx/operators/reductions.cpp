@@ -1,5 +1,5 @@
 // Operators that combine elements along axes: reductions, running totals, softmax and the losses.
-#include "formats/onnx/operators/common.h"
+#include "formats/onnx/operators/compose.h"
 
 namespace camshaft::onnx {
 namespace {
@@ -55,6 +55,20 @@ Value running(OnnxNode& node) {
   const Value x = node.input(0);
   const int axis = normalize_axis(node.integers(node.scalar_input(1))[0], x.rank());
   return apply(Scan{kind, axis, node.attribute("exclusive", false), node.attribute("reverse", false)}, {x});
+}
+
+/// Each prefix needs a shift of its own to stay in range, so a running sum of exponentials will not do.
+Value running_log_sum_exp(OnnxNode& node) {
+  const int axis = node.axis_attribute("axis", 0, node.input(0));
+  const Value x = move_axis(widen(node.input(0)), axis, 0);
+  const auto step = [](const Values& items, const Values& state, const Values& /*fixed*/) {
+    const Value a = state[0], b = items[0];
+    const Value gap = where(equal(a, b), 0, abs(a - b));  // Equal infinities have no difference.
+    const Value total = maximum(a, b) + apply(Function::log1p, exp(-gap));
+    return Values{total, total};
+  };
+  const Value totals = repeat(node, {x}, {full(node.graph(), x.dtype(), sizes_from(x, 1), -infinity)}, {}, step)[1];
+  return cast(move_axis(totals, 0, axis), node.input(0).dtype());
 }
 
 // ---- Softmax and its kin ----
@@ -114,6 +128,7 @@ constexpr OnnxOp operators[] = {
     {"CumSum", 11, running<Reduction::sum>},
     {"Hardmax", 1, along_last_axes<hardmax>},
     {"Hardmax", 13, along_one_axis<hardmax>},
+    {"LogCumSumExp", 29, running_log_sum_exp},
     {"LogSoftmax", 1, along_last_axes<log_softmax>},
     {"LogSoftmax", 13, along_one_axis<log_softmax>},
     {"NegativeLogLikelihoodLoss", 12, likelihood_loss},
@@ -136,7 +151,10 @@ constexpr OnnxOp operators[] = {
 
 Value log_softmax(Value x, int axis) {
   const Value wide = widen(x), shifted = wide - reduce(Reduction::max, wide, {axis});
-  return cast(shifted - log(sum(exp(shifted), {axis})), x.dtype());
+  // The largest element adds 1 to the sum, which would round away the others if they are tiny.
+  const Value largest = equal(shifted, 0), ties = sum(cast(largest, wide.dtype()), {axis}) - 1;
+  const Value others = sum(where(largest, 0, exp(shifted)), {axis}) + ties;
+  return cast(shifted - apply(Function::log1p, others), x.dtype());
 }
 
 OnnxOps reduction_operators() { return operators; }

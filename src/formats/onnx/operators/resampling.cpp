@@ -136,8 +136,7 @@ Value source_places(OnnxNode& node, const Stretch& stretch, Mapping mapping) {
   const Value i = iota_as(graph, DType::f32, stretch.to), scale = stretch.scale;
   const Value from = size_as(graph, DType::f32, stretch.from), to = size_as(graph, DType::f32, stretch.to);
   const Value centered = (i + 0.5) / scale - 0.5;
-  // Opset 19 took to measuring the result before its length is rounded down.
-  const Value span = (stretch.exact || node.opset() < 19 ? to : from * scale) - 1, several = greater(to, 1);
+  const Value span = to - 1, several = greater(to, 1);
   switch (mapping) {
     case Mapping::half_pixel: return centered;
     case Mapping::half_pixel_symmetric: return from / 2 * (1 - to / (from * scale)) + centered;
@@ -474,15 +473,11 @@ Value max_unpool(OnnxNode& node) {
   Dims shape = x.shape();
   for (size_t axis = 0; axis < axes; ++axis)
     shape[axis + 2] = (shape[axis + 2] - 1) * strides[axis] + kernel[axis] - pads[axis] - pads[axes + axis];
+  if (node.has_input(2)) shape = node.shape(with_shape(node.input(2), {x.rank()}));
   const Dims flat = {product(x.shape())};
   const Value indices = reshape(with_shape(node.input(1), x.shape()), flat);
   const Value zeros = full(node.graph(), x.dtype(), {product(shape)}, 0);
-  const Value result = reshape(apply(ScatterElements{}, {zeros, indices, reshape(x, flat)}), shape);
-  if (!node.has_input(2)) return result;
-  // The indices count within the shape that the attributes give; a larger one only adds zeros.
-  Dims growth = node.shape(with_shape(node.input(2), {x.rank()}));
-  for (int axis = 0; axis < x.rank(); ++axis) growth[axis] = growth[axis] - shape[axis];
-  return pad(result, Dims(x.rank(), 0), growth);
+  return reshape(apply(ScatterElements{}, {zeros, indices, reshape(x, flat)}), shape);
 }
 
 Value center_crop_pad(OnnxNode& node) {

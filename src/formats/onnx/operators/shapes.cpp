@@ -315,26 +315,32 @@ Value concatenate(OnnxNode& node) {
 }
 
 Value pad_axes(OnnxNode& node) {
-  Value x = node.input(0);
+  const Value x = node.input(0);
   constexpr PadMode modes[] = {PadMode::constant, PadMode::edge, PadMode::reflect, PadMode::wrap};
   const PadMode mode = modes[node.choice("mode", {"constant", "edge", "reflect", "wrap"})];
   const Dims amounts = node.opset() < 11 ? to_dims(node.attribute<Ints>("pads")) : node.sizes(node.input(1));
   const Ints axes = node.has_input(3) ? node.integers(node.input(3)) : axis_range(0, x.rank());
   require(amounts.size() == 2 * axes.size(), "needs two amounts for each of {} axes, not {}", axes.size(), amounts);
-  Dims before(x.rank(), 0), after(x.rank(), 0);
+  Dims before(x.rank(), 0), after = before, front_cuts = before, back_cuts = before;
   for (size_t i = 0; i < axes.size(); ++i) {
     const int axis = normalize_axis(axes[i], x.rank());
     const Dim &front = amounts[i], &back = amounts[i + axes.size()];
     // A negative amount cuts elements off.
-    const Dim front_cut = node.assume_zero(min(front, 0)) ? 0 : -min(front, 0);
-    const Dim back_cut = node.assume_zero(min(back, 0)) ? 0 : -min(back, 0);
-    x = slice(x, axis, front_cut, x.dim(axis) - front_cut - back_cut);
-    before[axis] = front + front_cut;
-    after[axis] = back + back_cut;
+    front_cuts[axis] = node.assume_zero(min(front, 0)) ? 0 : -min(front, 0);
+    back_cuts[axis] = node.assume_zero(min(back, 0)) ? 0 : -min(back, 0);
+    before[axis] = front + front_cuts[axis];
+    after[axis] = back + back_cuts[axis];
   }
   const bool has_fill = node.has_input(2) && product(node.input(2).shape()) != 0;
   const double old_fill = node.opset() < 11 ? node.attribute("value", 0.f) : 0;
-  return pad(x, before, after, mode, has_fill ? Term(node.scalar_input(2)) : Term(old_fill));
+  const Term fill = has_fill ? Term(node.scalar_input(2)) : Term(old_fill);
+  const auto cut = [&](Value y) {
+    for (int axis = 0; axis < y.rank(); ++axis)
+      y = slice(y, axis, front_cuts[axis], y.dim(axis) - front_cuts[axis] - back_cuts[axis]);
+    return y;
+  };
+  // A cut may reach into the constant at the other end, while the other modes repeat only what remains.
+  return mode == PadMode::constant ? cut(pad(x, before, after, mode, fill)) : pad(cut(x), before, after, mode, fill);
 }
 
 constexpr OnnxOp operators[] = {

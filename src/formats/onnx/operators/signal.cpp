@@ -83,8 +83,12 @@ Value cosine_window(OnnxNode& node, double a0, double a1, double a2) {
 }
 
 Value hann_window(OnnxNode& node) { return cosine_window(node, 0.5, 0.5, 0); }
-Value hamming_window(OnnxNode& node) { return cosine_window(node, 25.0 / 46, 21.0 / 46, 0); }
 Value blackman_window(OnnxNode& node) { return cosine_window(node, 0.42, 0.5, 0.08); }
+
+Value hamming_window(OnnxNode& node) {
+  if (node.opset() < 29) return cosine_window(node, 25.0 / 46, 21.0 / 46, 0);
+  return cosine_window(node, node.attribute("alpha", 0.54f), node.attribute("beta", 0.46f), 0);
+}
 
 /// Triangles whose corners are evenly spaced on the mel scale, rounded down to whole frequency bins.
 Value mel_weight_matrix(OnnxNode& node) {
