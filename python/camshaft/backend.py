@@ -40,7 +40,8 @@ class PreparedModel(base.BackendRep):
                 raise camshaft.Error(f"the model takes {len(names)} inputs, {names}, but was given {len(values)}")
             inputs = dict(zip(names, values, strict=True))
         outputs = self.engine.run(inputs)
-        return self._outputs_type(*(outputs[name] for name in self._output_names))
+        results: tuple[Any, ...] = self._outputs_type(*(outputs[name] for name in self._output_names))
+        return results
 
 
 def _model_of_node(node: onnx.NodeProto, inputs: Mapping[str, Any], opset: int) -> onnx.ModelProto:
