@@ -143,7 +143,8 @@ Dim floor_div_by(const Dim& a, int64_t divisor) {
     else
       rest.push_back(term);
   }
-  const int64_t constant = Algebra::constant(a), remainder = (constant % divisor + divisor) % divisor;
+  const int64_t constant = Algebra::constant(a);
+  const int64_t remainder = constant % divisor + (constant % divisor < 0 ? divisor : 0);
   Dim quotient = Algebra::make(checked_floor_div(constant, divisor), std::move(whole));
   if (rest.empty()) return quotient;
 
@@ -259,9 +260,10 @@ std::optional<Dim> exact_quotient(const Dim& a, const Dim& b) {
   Dim quotient = 0;
   for (Dim rest = a; rest != 0;) {
     const DimTerm lead = leading_term(rest);
-    if (lead.coefficient % divisor.coefficient != 0) return std::nullopt;
+    // The processor traps on the lowest number over -1.
+    if (divisor.coefficient != -1 && lead.coefficient % divisor.coefficient != 0) return std::nullopt;
     if (!std::ranges::includes(lead.factors, divisor.factors, atom_less)) return std::nullopt;
-    DimTerm term{lead.coefficient / divisor.coefficient, {}};
+    DimTerm term{checked_floor_div(lead.coefficient, divisor.coefficient), {}};
     std::ranges::set_difference(lead.factors, divisor.factors, std::back_inserter(term.factors), atom_less);
     const Dim part = Algebra::make(0, {term});
     quotient = quotient + part;

@@ -68,6 +68,15 @@ TEST(Dim, ExportersArithmeticHasOneForm) {
   EXPECT_THROW(Dim(INT64_MAX) + 1, Error);
 }
 
+TEST(Dim, DividesAtTheEndsOfTheRange) {
+  const Dim n = Dim::symbol("n");
+  SizeValues values;
+  values.set(n, 2);
+  EXPECT_EQ(floor_div(n + 5, INT64_MAX).evaluate(values), 0);
+  EXPECT_EQ(floor_div(Dim(INT64_MIN), -n).evaluate(values), int64_t{1} << 62);
+  EXPECT_THROW(exact_quotient(n * INT64_MIN, -n), Error);
+}
+
 TEST(DType, EveryNarrowFloatSurvivesARoundTrip) {
   for (const DType dtype : {DType::f4e2m1, DType::f8e4m3fn, DType::f8e4m3fnuz, DType::f8e5m2, DType::f8e5m2fnuz,
                             DType::f8e8m0, DType::f16, DType::bf16}) {
