@@ -182,7 +182,7 @@ Value compact(Value value) {
   if (!value.as<Broadcast>() && may_repeat(value))
     for (int axis = 0; axis < value.rank(); ++axis)
       if (value.dim(axis) != 1 && repeats(value, axis) == value.dim(axis)) value = drop_repeats(value, axis);
-  return value.as<Broadcast>() ? value.input(0) : value;
+  return value.as<Broadcast>() ? compact(value.input(0)) : value;
 }
 
 }  // namespace camshaft::passes

@@ -144,6 +144,8 @@ const Case view_cases[] = {
        return rows(m) + gather(m.weight({2, 4}), types, 0); }},
     {"gather_whole_slices", "gather", [](Model& m) {
        return gather_elements(image(m), broadcast_to(m.ints({3, 1}, {3, -1, 0}), {m.n, 3, 3, 5}), 2); }},
+    {"gather_whole_slices", "gather", [](Model& m) {
+       return gather_elements(m.input({m.n, 5, 2}), broadcast_to(m.ints({2, 2}, {4, 4, 1, 1}), {m.n, 2, 2}), 1); }},
     {"!gather_whole_slices", "gather_elements", [](Model& m) {
        return gather_elements(image(m), broadcast_to(m.ints({3, 1}, {3, -1, 0}), {m.n, 2, 3, 5}), 2); }},
     {"scatter_whole_slices", "scatter_nd", [](Model& m) {
