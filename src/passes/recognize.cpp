@@ -136,7 +136,7 @@ Rewrite recognize_norm(Value root, Rewriter&) {
     const auto [variance, epsilon] = split_offset(radicand);
     const Value mean = as_mean(variance);
     const Value d = mean ? base_of({mean.input(0)}, 2) : Value();
-    if (!d) continue;
+    if (!d || d.rank() != mean.rank()) continue;  // An exponent of a higher rank renumbers the axes.
     Product rest(root, d);
     if (!rest.remove({d}) || !rest.remove(factor)) continue;
     const auto first_axis = first_of_trailing_axes(mean);

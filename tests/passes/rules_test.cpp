@@ -251,6 +251,8 @@ const Case recognition_cases[] = {
     {"!recognize_norm", "add div mul reduce sqrt", [](Model& m) { const Value x = rows(m); return x / (sqrt(mean(x * x)) + 1e-2); }},
     {"!recognize_norm", "add div mul reduce sqrt", [](Model& m) { const Value x = rows(m); return x / sqrt(mean(x * x, {1}) + 1e-2); }},
     {"!recognize_norm", "add div mul reduce sqrt", [](Model& m) { const Value x = rows(m); return rows(m) / sqrt(mean(x * x) + 1e-2); }},
+    {"!recognize_norm", "div mul reduce reshape sqrt", [](Model& m) { const Value x = m.input({4});
+       return x / sqrt(mean(pow(x, reshape(m.number(2), {1, 1})))); }},
     {"recognize_norm", "exp norm reshape", [](Model& m) { const Value x = reshape(exp(rows(m)), {m.n * m.s, 4}), d = x - mean(x);
        return d / sqrt(mean(d * d) + 1e-2); }},
     {"recognize_softmax", "softmax", [](Model& m) { const Value x = rows(m), e = exp(x - reduce(Reduction::max, x, {2}));
