@@ -93,7 +93,7 @@ Tensor Tensor::clone() const {
 }
 
 Tensor Tensor::cast(DType dtype) const {
-  if (dtype == dtype_) return *this;
+  if (dtype == dtype_ || !*this) return *this;
   require(!is_object(dtype_) && !is_object(dtype), "cannot convert {} to {}", dtype_, dtype);
   Tensor result = uninitialized(dtype, shape_);
   convert(dtype_, data_, dtype, result.data_, count_);

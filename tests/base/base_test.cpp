@@ -107,5 +107,7 @@ TEST(Tensor, FloatsSaturateAndIntegersWrap) {
   EXPECT_THROW(Tensor(DType::f32, {1ll << 40, 1ll << 40}), Error);
 }
 
+TEST(Tensor, NoTensorCastsToNoTensor) { EXPECT_FALSE(Tensor().cast(DType::i64)); }
+
 }  // namespace
 }  // namespace camshaft
