@@ -375,7 +375,7 @@ struct Attention {
 
 // ---- Nodes that define new symbols from data ----
 
-/// Defines a signed symbol for each element of an integer tensor of static shape. Its result is empty.
+/// Defines a symbol for each element of an integer tensor of static shape, signed if its type is. Its result is empty.
 struct ReadSizes {
   static constexpr OpInfo info{"read_sizes", OpClass::other};
   void fields(Fields&) {}

@@ -1,6 +1,5 @@
 // Graphs as text.
-
-#include "base/error.h"
+#include "base/format.h"
 #include "graph/graph.h"
 
 namespace camshaft {

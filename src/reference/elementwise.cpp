@@ -80,13 +80,10 @@ void compute_all(Function function, const Tensor& a, const Tensor& b, Tensor& re
   }
 }
 
-void compare_objects(const Tensor& a, const Tensor& b, Tensor& result) {
+void compare_strings(const Tensor& a, const Tensor& b, Tensor& result) {
   const Tensor x = broadcast(a, result.shape()), y = broadcast(b, result.shape());
   const std::span<bool> to = result.values<bool>();
-  for (size_t i = 0; i < to.size(); ++i) {
-    to[i] = a.dtype() == DType::string ? x.values<std::string>()[i] == y.values<std::string>()[i]
-                                       : identical(x.values<Tensor>()[i], y.values<Tensor>()[i]);
-  }
+  for (size_t i = 0; i < to.size(); ++i) to[i] = x.values<std::string>()[i] == y.values<std::string>()[i];
 }
 
 }  // namespace
@@ -181,8 +178,8 @@ Tensor elementwise(Function function, const Tensors& inputs) {
   const DType dtype = a.dtype();
   Tensor result =
       Tensor::uninitialized(is_comparison(function) ? DType::boolean : dtype, common_shape(a.shape(), b.shape()));
-  if (is_object(dtype) && function == Function::equal)
-    compare_objects(a, b, result);
+  if (dtype == DType::string && function == Function::equal)
+    compare_strings(a, b, result);
   else if (dtype == DType::f64)
     compute_all<double>(function, a, b, result);
   else if (is_floating(dtype))
