@@ -10,8 +10,10 @@ namespace {
 
 template <class T>
 std::shared_ptr<void> allocate_objects(int64_t count) {
-  auto objects = std::make_shared<std::vector<T>>(static_cast<size_t>(count));
-  return {objects, objects->data()};
+  const std::shared_ptr<void> memory = allocate_host(static_cast<size_t>(count) * sizeof(T));
+  T* objects = static_cast<T*>(memory.get());
+  std::uninitialized_value_construct_n(objects, count);
+  return {objects, [memory, count](T* freed) { std::destroy_n(freed, count); }};
 }
 
 std::string element_text(const Tensor& tensor, int64_t index) {

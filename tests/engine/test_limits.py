@@ -58,6 +58,14 @@ CASES = {
     "padding_that_overflows": (model("y = Pad(x, p)", p=np.array([2**63 - 1] * 2)), "overflow|too large"),
     "huge_output": (model("y = Expand(x, s)", s=np.array([2**40, 2])), "out of host memory"),
     "huge_constant": (model("y = ConstantOfShape(s)", s=np.array([2**28])), "out of host memory"),
+    "many_strings": (
+        model(
+            "t = Cast<to = 8>(x) e = Expand(t, s) j = Concat<axis = 0>(e, e) g = Gather(j, i) y = Cast<to = 1>(g)",
+            s=np.array([2**21, 2]),
+            i=np.array([5, 0]),
+        ),
+        "out of host memory",
+    ),
     "huge_range": (
         model("y = Range(a, b, c)", a=np.float32(0), b=np.float32(2**40), c=np.float32(1)),
         "out of host memory",
