@@ -167,6 +167,8 @@ class Linker {
     for (const ValueInfoProto& output : proto.outputs) {
       require(!output.name.empty(), "an output has no name");
       graph.outputs.push_back(names.find(output.name, "an output"));
+      require(graph.outputs.back() != no_value, "a subgraph returns \"{}\", which its function's caller leaves out",
+              output.name);
     }
     graph.nodes = sort_nodes(std::move(graph.nodes));
     graph.captures = find_captures(graph, first_own);

@@ -6,6 +6,7 @@ import pytest
 from onnx import helper
 
 import camshaft
+from camshaft import net
 from small_models import assert_matches, normal, onnx_runtime, parse
 
 
@@ -83,6 +84,15 @@ def test_functions_with_attributes_defaults_and_missing_inputs():
       FUNCTION Twice (x) => (y) {
         w = Constant<value = float[3] {2, 3, 4}>()  a = local.Leak<slope = 1.0>(x)  y = Mul(a, w) }""")
     assert build(model).run({"x": np.float32([-8, 1, 9]), "top": np.float32(5)})["y"].tolist() == [-2, 3, 20]
+
+
+@pytest.mark.parametrize("read", [build, net.import_network])
+def test_subgraph_that_returns_a_functions_missing_input(read):
+    model = with_functions("""g (bool c) => (float y) { y = local.F(c) }
+      FUNCTION F (c, x) => (y) { y = If(c) <then_branch = t () => (float x) {},
+        else_branch = e () => (float x) {}> }""")
+    with pytest.raises(camshaft.Error, match='returns "x", which its function\'s caller leaves out'):
+        read(model)
 
 
 def test_recursive_function():
