@@ -1,6 +1,6 @@
 #include "formats/onnx/custom.h"
 
-#include <algorithm>
+#include <set>
 
 #include "formats/network/state.h"
 #include "formats/onnx/operator.h"
@@ -14,10 +14,11 @@ constexpr int custom_version = 0;
 
 using NodesByKind = std::map<std::string, std::vector<std::string_view>>;
 
-void collect_unsupported(const LinkedGraph& graph, NodesByKind& found) {
+void collect_unsupported(const LinkedGraph& graph, std::set<const LinkedGraph*>& seen, NodesByKind& found) {
+  if (!seen.insert(&graph).second) return;  // A function may pass one subgraph on many times.
   for (const LinkedNode& node : graph.nodes) {
     for (const LinkedAttribute& attribute : node.attributes) {
-      if (attribute.graph) collect_unsupported(*attribute.graph, found);
+      if (attribute.graph) collect_unsupported(*attribute.graph, seen, found);
     }
     if (is_supported(*node.op)) continue;
     const std::string domain = node.op->domain.empty() ? "" : format("{} ", node.op->domain);
@@ -75,8 +76,9 @@ bool is_supported(const OnnxOp& op) {
 }
 
 void require_supported(const LinkedGraph& graph) {
+  std::set<const LinkedGraph*> seen;
   NodesByKind found;
-  collect_unsupported(graph, found);
+  collect_unsupported(graph, seen, found);
   std::string list;
   for (const auto& [kind, names] : found) {
     list += format("\n  {}: node \"{}\"", kind, names.front());

@@ -108,6 +108,15 @@ def test_functions_that_expand_without_end():
     assert "with its functions expanded" in str(refusal(model))
 
 
+def test_subgraph_that_functions_pass_on_many_times():
+    choice = "If(c) <then_branch: graph = @g, else_branch: graph = @g>"
+    body = "b () => (bool a0) { " + " ".join(f"a{i} = {choice}" for i in range(5)) + " }"
+    calls = "".join(f"FUNCTION F{i} <g> (c) => (y) {{ y = local.F{i + 1}(c) <g = {body}> }}" for i in range(12))
+    main = "g (bool c) => (bool y) { y = local.F0(c) <g = b () => (bool d) { d = Warp(c) }> }"
+    model = with_functions(f"{main} {calls} FUNCTION F12 <g> (c) => (y) {{ y = {choice} }}")
+    assert str(refusal(model)).endswith('Warp (opset 21): node "d"')
+
+
 def test_subgraphs_nested_too_deeply():
     model = onnx.load_from_string(parse("g (bool c) => (bool y) { y = Identity(c) }"))
     graph = model.graph
