@@ -5,7 +5,7 @@ import pytest
 from single_nodes import Fed, check, floats, ints, run
 
 import camshaft
-from small_models import normal
+from small_models import normal, parse
 
 IMAGE = normal(2, 3, 7, 10)
 MAPPINGS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
@@ -58,6 +58,13 @@ def test_resize_accepts_empty_inputs_and_integers(device):
 def test_resize_refuses(inputs, message):
     with pytest.raises(camshaft.Error, match=message):
         run("cpu", "Resize", [Fed(IMAGE), *inputs])
+
+
+def test_resize_refuses_scales_that_double_at_each_join():
+    nodes = " ".join(f"s{i + 1} = Concat<axis = 0>(s{i}, s{i})" for i in range(40))
+    model = parse(f"g (float[2] x, float[1] s0) => (float[] y) {{ {nodes} y = Resize(x, , s40) }}")
+    with pytest.raises(camshaft.Error, match="too many elements"):
+        camshaft.build(model, device="cpu")
 
 
 @pytest.mark.parametrize("align", [0, 1])

@@ -36,15 +36,17 @@ struct Stretch {
 
 /// The elements of a vector, as scalars. Looking through joins keeps those that are known apart from the rest.
 Values elements_of(OnnxNode& node, Value vector) {
+  constexpr int64_t max_elements = 64;
   Values elements;
-  if (with_rank(vector, 1).as<Concat>() != nullptr) {
+  if (with_rank(vector, 1).as<Concat>() != nullptr && vector.dim(0) != 0) {
     for (const Value part : vector.node().inputs) {
       for (const Value element : elements_of(node, part)) elements.push_back(element);
+      require(std::ssize(elements) <= max_elements, "{} has too many elements", vector);
     }
     return elements;
   }
   const int64_t count = node.specialize(vector.dim(0));
-  require(count <= 64, "{} has too many elements", vector);
+  require(count <= max_elements, "{} has too many elements", vector);
   for (int64_t i = 0; i < count; ++i) elements.push_back(pick(vector, 0, i));
   return elements;
 }
