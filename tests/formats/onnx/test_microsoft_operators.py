@@ -46,6 +46,11 @@ def test_simple_operators(device, kind, inputs, outputs, attributes):
     check(device, kind, inputs, outputs, **attributes)
 
 
+def test_skip_normalization_refuses_a_scalar():
+    with pytest.raises(camshaft.Error, match="must have rank 1 or more"):
+        run("cpu", MS + "SkipSimplifiedLayerNormalization", [Fed(np.float32(1)), tokens(), GAIN])
+
+
 def padding(length):
     return Fed((np.arange(length) < int32(length, 2)[:, None]).astype(np.int32), (0, 1))
 

@@ -70,6 +70,11 @@ def test_conv_integer(device):
     check(device, "ConvInteger", inputs, group=2, pads=[1, 2, 0, 1], strides=[2, 1])
 
 
+def test_conv_integer_refuses_a_scalar():
+    with pytest.raises(camshaft.Error, match="must have rank 3 or more"):
+        run("cpu", "ConvInteger", [Fed(np.uint8(1)), np.uint8(1), np.uint8(3)])
+
+
 RESULT = [np.float32(0.0517), np.uint8(99)]
 FILTERS = [weights(np.int8, 6, 4, 3, 3), scales(6), np.zeros(6, np.int8)]
 MATRIX = [weights(np.int8, 6, 30), scales(6), np.zeros(6, np.int8)]

@@ -44,6 +44,7 @@ Values simplified_layer_normalization(OnnxNode& node) {
 
 Values skip_normalization(OnnxNode& node, bool center) {
   const Value x = node.input(0), sum = plus_optional(x, node.optional_input(center ? 4 : 3)) + node.input(1);
+  require_rank_from(x, 1);
   const double epsilon = node.attribute("epsilon", 1e-12f);
   const Value y = normalize(sum, -1, epsilon, center) * node.input(2);
   const Value mean = center ? reduce(Reduction::mean, widen(sum), {-1})

@@ -98,6 +98,7 @@ Value matmul_integer(OnnxNode& node) {
 Value conv_integer(OnnxNode& node) {
   const Value x = node.input(0), filters = node.input(1), x_zero = node.optional_input(2),
               w_zero = node.optional_input(3);
+  require_rank_from(x, 3);
   const auto convolve = [&](Value a, Value b) { return convolve_to_channels_last(node, a, b); };
   // The padding stands for the zero point, so taking that away is a convolution too, but the same for every image.
   const auto centered = [&](Value weights) {
