@@ -40,7 +40,9 @@ struct Directory {
 };
 
 Directory find_directory(std::string_view archive) {
-  const size_t end = archive.rfind("PK\x05\x06");
+  // The search starts a whole record from the end, since the record's own numbers may spell its signature.
+  constexpr size_t end_bytes = 22;
+  const size_t end = archive.rfind("PK\x05\x06", archive.size() - std::min(archive.size(), end_bytes));
   require(end != std::string_view::npos, "the archive is truncated");
   constexpr size_t locator_bytes = 20;
   if (end >= locator_bytes && archive.substr(end - locator_bytes).starts_with("PK\x06\x07")) {

@@ -65,6 +65,14 @@ def test_numpy_both_ways(save):
     assert_identical(dict(np.load(io.BytesIO(camshaft.serialize_weights(WEIGHTS, "npz")))), WEIGHTS)
 
 
+def test_an_archive_whose_directory_lies_at_the_number_of_a_signature():
+    overhead = camshaft.serialize_weights({"w": np.zeros(1, np.uint8)}, "npz").index(b"PK\1\2") - 1
+    count = int.from_bytes(b"PK\5\6", "little") - overhead
+    contents = camshaft.serialize_weights({"w": np.zeros(count, np.uint8)}, "npz")
+    assert contents[-22:].count(b"PK\5\6") == 2
+    assert camshaft.read_weights(contents)["w"].shape == (count,)
+
+
 def test_tvms_layout():
     weights = {"w": np.array([1, 2], np.float32)}
     assert camshaft.serialize_weights(weights, "tvm") == TVM_EXAMPLE
@@ -169,8 +177,7 @@ def test_a_safetensors_header_that_lies(change, cause):
 def test_damage(format):
     weights = {"a": normal(2, 3), "b": np.arange(3)}
     whole = camshaft.serialize_weights(weights, format)
-    # The last record of a 64-bit archive only repeats what has been said.
-    for size in range(len(whole) - 18 * (format == "npz")):
+    for size in range(len(whole)):
         refusal(whole[:size])
     for at in range(len(whole)):
         try:
