@@ -166,6 +166,12 @@ def test_decompositions_hold_for_any_size(converted, nodes):
     check_conversion(converted, model.SerializeToString(), {"x": normal(2, 4, 5, 6)}, {"x": normal(1, 4, 3, 7)})
 
 
+def test_gemm_of_a_batch(converted):
+    x, w = normal(2, 3, 4), normal(4, 5, seed=1)
+    folder = converted(parse("g (float[2, 3, 4] x) => (float[2, 3, 5] y) { y = Gemm(x, w) }", 29, w=w), comments=True)
+    assert_matches(camshaft.build(folder, device="cpu").run({"x": x}), {"y": x @ w})
+
+
 def test_outputs_that_are_inputs_weights_or_each_other(converted):
     text = "g (float[2] x) => (float[2] x, float[2] w, float[2] a, float[2] b) { a = Neg(x)\n b = Dropout(a) }"
     check_conversion(converted, parse(text, w=normal(2)), {"x": normal(2, seed=1)})

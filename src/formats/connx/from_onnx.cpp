@@ -461,7 +461,7 @@ class Converter {
     if (kind == "Add" || kind == "Sub" || kind == "Mul" || kind == "Div")
       return is_integer(value_of(node.inputs[0]).dtype());
     if (kind == "Squeeze") return operand(1).count() > 1;
-    if (kind == "Gemm") return value_of(node.inputs[0]).dtype() != DType::f32;
+    if (kind == "Gemm") return value_of(node.inputs[0]).dtype() != DType::f32 || value_of(node.inputs[0]).rank() != 2;
     if (kind == "MaxPool")
       return attributes.contains("ceil_mode") && attributes.at("ceil_mode") != Attribute(int64_t{0});
     if (kind != "Slice") return kind == "MatMul";
