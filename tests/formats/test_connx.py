@@ -89,6 +89,11 @@ def test_what_cannot_be_converted_is_listed_at_once_and_nothing_is_written(conve
     assert os.listdir(tmp_path) == ["model.onnx"]
 
 
+def test_an_unknown_operator_is_called_so(converted):
+    with pytest.raises(camshaft.Error, match="Warp.*the operator is not supported"):
+        converted(parse("g (float[2] x) => (float[2] y) { y = Warp(x) }"))
+
+
 def test_fixed_shapes_settle_what_depends_on_sizes(converted):
     model = parse("g (float[a, b] x) => (float[] y) { s = Squeeze(x)\n y = Softmax(s) }")
     with pytest.raises(camshaft.Error, match="Softmax.*known only when the model runs"):

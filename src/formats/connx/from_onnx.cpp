@@ -8,6 +8,7 @@
 #include "formats/bytes.h"
 #include "formats/connx/connx.h"
 #include "formats/connx/simplify.h"
+#include "formats/onnx/custom.h"
 #include "formats/onnx/importer.h"
 #include "formats/onnx/operator.h"
 #include "formats/onnx/tensors.h"
@@ -430,6 +431,7 @@ class Converter {
     const Operator* op = node.op->domain.empty() ? find_operator(node.op->name, model_.opset) : nullptr;
     const std::optional<Attributes> attributes = op != nullptr ? copy_attributes(node, *op) : std::nullopt;
     attempt(node.op->name, node.name, [&] {
+      if (!attributes && !onnx::is_supported(*node.op)) unsupported("the operator is not supported");
       if (!attributes && !is_imported) unsupported("a rank or an axis is known only when the model runs");
       if (!attributes) return decompose(node);
       const bool is_decomposed =
