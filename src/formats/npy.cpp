@@ -2,6 +2,7 @@
 #include "formats/npy.h"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 #include <cstring>
 

@@ -1,7 +1,6 @@
 #include "formats/weight_file.h"
 
 #include <algorithm>
-#include <cstring>
 #include <nlohmann/json.hpp>
 #include <utility>
 

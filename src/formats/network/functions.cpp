@@ -1,6 +1,4 @@
 // The functions that read like NumPy's, each a few ONNX operators.
-#include <algorithm>
-
 #include "base/error.h"
 #include "base/tensor.h"
 #include "camshaft/network.h"

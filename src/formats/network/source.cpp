@@ -1,7 +1,7 @@
 // Field numbers are those of onnx.proto.
 #include "formats/network/source.h"
 
-#include <algorithm>
+#include <deque>
 #include <set>
 
 #include "formats/network/state.h"

@@ -8,8 +8,8 @@
 
 namespace camshaft {
 
-/// Lists every unsupported operator in one error. Weights are read on demand from the model's files, until they are
-/// detached or moved.
+/// Weights are read on demand from the model's files, until they are detached or moved. Unsupported operators are no
+/// error yet: importing lists them all in one.
 std::unique_ptr<ModelSource> open_onnx(const std::filesystem::path& path);
 /// A model in memory, which is copied. It cannot have external data.
 std::unique_ptr<ModelSource> parse_onnx(std::string_view bytes);

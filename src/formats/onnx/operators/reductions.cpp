@@ -85,7 +85,7 @@ template <Value (*formula)(Value, int)>
 Value along_last_axes(OnnxNode& node) {
   const Value x = node.input(0);
   const int axis = node.axis_attribute("axis", 1, x);
-  const Dims rows = joined(sizes_between(x, 0, axis), {product(sizes_between(x, axis, x.rank()))});
+  const Dims rows = joined(sizes_between(x, 0, axis), {product(sizes_from(x, axis))});
   return reshape(formula(reshape(x, rows), axis), x.shape());
 }
 
