@@ -142,7 +142,7 @@ bool continues(const Bands& before, const Bands& next, int threads) {
 
 void BandedLaunch::offer_bands(const Step& step, const Shape& result, const WindowAxes& axes, int64_t weights,
                                bool copies_input) {
-  if (result.size() != 4) return;
+  if (result.size() != 4 || weights > weight_bytes) return;
   const auto element_size = static_cast<int64_t>(size_of(step.outputs[0].dtype));
   bands_ = {&step, result[0], axes[1], result[2], result[2] * result[3] * element_size, weights, copies_input};
 }

@@ -32,7 +32,7 @@ class BandedLaunch : public CpuLaunch {
   virtual void run_lines(const Frame& frame, int64_t line, int64_t lines, int thread) const = 0;
 
  protected:
-  /// Offers bands, if the step's images have two axes.
+  /// Offers bands, if the step's images have two axes and its weights are few enough for a chain.
   void offer_bands(const Step& step, const Shape& result, const WindowAxes& axes, int64_t weight_bytes,
                    bool copies_input);
 

@@ -44,7 +44,9 @@ void GemmLaunch::plan() {
   most_rows_ = ceil_div(ceil_div(rows_, tile_rows), row_blocks_) * tile_rows;
   left_.reserve_rows(*this, most_rows_);
   if (window_) window_->reserve(*this, most_rows_);
-  epilogue_.reserve(*this, most_rows_ * ceil_div(right_.panels().count(), column_blocks_) * routines.panel_width);
+  // In a chain, a task takes all of the panels.
+  const int64_t most_panels = ceil_div(right_.panels().count(), bands() ? 1 : column_blocks_);
+  epilogue_.reserve(*this, most_rows_ * most_panels * routines.panel_width);
 }
 
 void GemmLaunch::plan_chunks() {

@@ -183,6 +183,16 @@ TEST(Conv, Chains) {
   expect_matches(m, {.tolerance = 2e-5});
 }
 
+/// By itself this product is cut into blocks of columns, and its sums cannot wait in its output.
+TEST(Conv, ChainsIntoAWideProductOfHalves) {
+  TestGraph m;
+  const Value pooled =
+      apply(Pool{Reduction::max, {2, 2}, {{1, 1}, {1, 1}, {0, 0}, {0, 0}}}, {m.input({1, 120, 40, 32})});
+  const ConvCase c{{0, 0, 0, 0}, {400, 3, 3, 32}, 1, 2};
+  m.output(cast(c.conv(pooled, m.weight(c.filters)), DType::f16));
+  expect_matches(m, {.tactic = "gemm"});
+}
+
 struct AttentionCase {
   int64_t queries, keys, heads, groups, depth, value_depth;
 };
