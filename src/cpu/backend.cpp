@@ -25,7 +25,7 @@ class ThreadScratch {
     if (bytes <= bytes_) return;
     // The gap keeps the processor's prefetching away from the next thread's lines.
     const size_t stride = bytes + 4096;
-    memory_ = allocate_host(stride * addresses_.size());
+    memory_ = allocate_host(element_count(Ints{std::ssize(addresses_), static_cast<int64_t>(stride)}));
     bytes_ = bytes;
     for (size_t i = 0; i < addresses_.size(); ++i) addresses_[i] = static_cast<char*>(memory_.get()) + i * stride;
   }

@@ -25,6 +25,7 @@ WindowTable::WindowTable(const WindowAxes& axes, int64_t image_step, int64_t pix
       image_step_(image_step),
       pixel_words_(pixel_words),
       joined_(join ? axes[2].taps : 1),
+      segments_(element_count(Ints{axes[0].taps, axes[1].taps, axes[2].taps / joined_})),
       padding_(pixel_words * joined_, padding) {
   const WindowAxis& x = axes_[2];
   const auto results_below = [&](int64_t place) { return place <= 0 ? 0 : ceil_div(place, x.stride); };
@@ -35,7 +36,7 @@ WindowTable::WindowTable(const WindowAxes& axes, int64_t image_step, int64_t pix
 }
 
 void WindowTable::reserve(CpuLaunch& launch, int64_t rows) {
-  table_ = launch.reserve_for_each_thread(segments() * rows * int64_t{sizeof(float*)});
+  table_ = launch.reserve_for_each_thread(element_count(Ints{segments_, rows, sizeof(float*)}));
   if (joined_ > 1)
     spare_ = launch.reserve_for_each_thread(segments() * rows * std::ssize(padding_) * int64_t{sizeof(float)});
 }

@@ -25,7 +25,7 @@ class WindowTable {
   /// side, form one segment: that keeps the inner loop long where there are few channels. Otherwise each tap is one.
   WindowTable(const WindowAxes& axes, int64_t image_step, int64_t pixel_words, float padding, bool join = false);
 
-  int64_t segments() const { return axes_[0].taps * axes_[1].taps * static_cast<int64_t>(inside_.size()); }
+  int64_t segments() const { return segments_; }
   const float* padding() const { return padding_.data(); }
 
   /// Makes room for tables of this many results.
@@ -43,7 +43,7 @@ class WindowTable {
   const float* border(const float* line, int64_t x, float*& spare) const;
 
   WindowAxes axes_;
-  int64_t image_step_, pixel_words_, joined_;
+  int64_t image_step_, pixel_words_, joined_, segments_;
   std::vector<Range> inside_;
   std::vector<float> padding_;
   Region table_, spare_;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/error.h"
 #include "base/format.h"
 #include "cpu/products.h"
 
@@ -161,6 +162,15 @@ TEST(Pool, AllReductions) {
       m.output(apply(Pool{reduction, c.filters, c.window()}, {x}) + m.weight({c.input.back()}));
     m.output(apply(Pool{Reduction::max, c.filters, c.window()}, {m.input(c.input, DType::i8)}) + 100);
     expect_matches(m);
+  }
+}
+
+TEST(Pool, AWindowBeyondAnyMemoryIsAnError) {
+  for (const int64_t size : {int64_t{1} << 28, int64_t{1} << 30, int64_t{1} << 32}) {
+    TestGraph m;
+    const Window window{{1, 1, 1}, {1, 1, 1}, {size - 1, size - 1, 0}, {0, 0, 0}};
+    m.output(apply(Pool{Reduction::max, {size, size, 1}, window}, {m.input({1, 1, 1, 1, 2})}));
+    EXPECT_THROW(run(m), Error) << size;
   }
 }
 
