@@ -191,7 +191,8 @@ std::vector<Tactic> conv_tactics(const Device& device, const Step& step) {
   const Operand& filters = step.inputs[1];
   if (!format || filters.rank() > most_spatial_axes + 2) return {};
   if (transposed != nullptr) {
-    if (filters.dtype != DType::f32) return {};
+    const auto would_overflow = [](int64_t stride) { return stride > INT32_MAX; };
+    if (filters.dtype != DType::f32 || std::ranges::any_of(transposed->window.strides, would_overflow)) return {};
     return {gemm_tactic<TransposedConvLaunch>(device, step, Format::f32, transposed_conv_matrices(transposed->groups))};
   }
   if (!filters.is_weight && !filters.merged_stride(1, filters.rank())) return {};

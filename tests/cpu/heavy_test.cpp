@@ -148,6 +148,15 @@ TEST(Conv, Transposed) {
   }
 }
 
+TEST(Conv, TransposedByAHugeStride) {
+  for (const int64_t stride : {int64_t{1} << 59, int64_t{1} << 62}) {
+    TestGraph m;
+    const ConvTranspose op{{{stride}, {1}, {0}, {0}}, 1};
+    m.output(apply(op, {m.input(Tensor::of<float>({1, 1, 1}, {2})), m.input(Tensor::of<float>({1, 3, 1}, {1, 2, 3}))}));
+    EXPECT_EQ(to_ints(run(m)[0]), (Ints{2, 4, 6})) << stride;
+  }
+}
+
 TEST(Pool, AllReductions) {
   for (const ConvCase& c : {ConvCase{{2, 13, 12, 37}, {3, 3}, 1, 2, 1, 1, 1},
                             {{1, 40, 40, 3}, {40, 40}},
