@@ -76,10 +76,11 @@ Reducing arrange(Layout layout, const Ints& reduced) {
   int kept = static_cast<int>(order.size());
   order.insert(order.end(), reduced.begin(), reduced.end());
   layout.permute(order);
-  layout.merge(kept, layout.rank());
-  kept = layout.merge(0, kept);
+  // Counting comes before merging, which would overflow unnoticed on a huge broadcast.
   const int64_t results = element_count(std::span(layout.shape).first(kept));
   const int64_t count = element_count(std::span(layout.shape).subspan(kept));
+  layout.merge(kept, layout.rank());
+  kept = layout.merge(0, kept);
 
   const auto scattered = [&](int axis) {
     return std::count_if(layout.strides.begin(), layout.strides.end(),

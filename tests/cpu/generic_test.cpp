@@ -187,6 +187,14 @@ TEST(Rows, Reductions) {
   expect_matches(m);
 }
 
+TEST(Rows, ReducingTooManyElementsIsAnError) {
+  constexpr int64_t size = int64_t{1} << 32;
+  TestGraph m;
+  const Dim side = m.input(m.random({0, size}), {1}).dim(1);
+  m.output(reduce(Reduction::sum, broadcast_to(m.input({1, 1}), {side, side}), {0, 1}));
+  EXPECT_THROW(run(m), Error);
+}
+
 TEST(Lines, ScansSortsAndRandomNumbers) {
   TestGraph m;
   const Value ties = m.input(Tensor::of<float>({3, 4}, {1, NAN, 1, NAN, -0.0f, 0, -2, -2, 5, 5, -INFINITY, 5}));
