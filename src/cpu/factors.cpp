@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/format.h"
+#include "plan/analysis.h"
 #include "plan/weights.h"
 
 namespace camshaft::cpu {
@@ -54,9 +55,7 @@ Format quickest_format(const Device& device, const Step& step, Format format) {
   const Operand& right = step.inputs[1];
   if (format != Format::i16 || right.dtype != DType::i8 || !right.is_weight || !device.routines.has(Format::u8i7))
     return format;
-  Value weight = step.anchor->inputs[1];
-  while (weight.node().op_class() == OpClass::view) weight = weight.input(0);
-  const Tensor values = evaluate_weight(weight, DType::i8);
+  const Tensor values = evaluate_weight(behind_views(step.anchor->inputs[1]), DType::i8);
   return std::ranges::all_of(values.values<int8_t>(), [](int x) { return std::abs(x) <= 64; }) ? Format::u8i7 : format;
 }
 

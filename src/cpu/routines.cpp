@@ -1,4 +1,4 @@
-// Chooses among the compiled instruction sets.
+// Chooses among the compiled instruction sets, and emulates the formats that a processor may lack.
 #include "cpu/routines.h"
 
 #include <algorithm>

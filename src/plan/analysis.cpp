@@ -153,7 +153,7 @@ class Fusion {
     return follows ? users[0] : nullptr;
   }
 
-  /// An anchor that can takes the elementwise work before its first input, unless that already ends another anchor.
+  /// Gives an anchor the elementwise work before its first input, unless that already ends another anchor.
   void take_prologue(Group& group) {
     if (group.anchor == nullptr || !takes_prologue(*group.anchor)) return;
     const Node* input = &group.anchor->inputs[0].node();

@@ -64,7 +64,7 @@ struct PlannedStep {
   enum class Runner : uint8_t {
     kernel,
     reference,  ///< A fallback: the anchor runs on the host, in the reference evaluator.
-    host,       ///< Bookkeeping that belongs on the host: reading sizes, and moving containers' items.
+    host,       ///< What belongs on the host: reading sizes, moving containers' items, and custom operators.
     control,    ///< An `If` or `Loop`, whose subgraphs are `bodies`.
   };
   struct Choice {

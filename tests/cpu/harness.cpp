@@ -139,8 +139,8 @@ void expect_matches(TestGraph& model, const Expectation& expectation) {
   use_instruction_set("");
 }
 
-Tensors run(const TestGraph& model, int threads) {
-  const auto backend = make_cpu_backend(threads);
+Tensors run(const TestGraph& model) {
+  const auto backend = make_cpu_backend(1);
   const auto plan = make_plan(model.graph, backend, *make_weight_cache(backend), {});
   const auto stream = backend->create_stream();
   Executor executor(*plan, *stream);

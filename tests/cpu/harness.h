@@ -27,6 +27,6 @@ bool has_instruction_set(std::string_view name);
 void expect_matches(TestGraph& model, const Expectation& expectation = {});
 
 /// The outputs of one run.
-Tensors run(const TestGraph& model, int threads = 1);
+Tensors run(const TestGraph& model);
 
 }  // namespace camshaft::cpu_test

@@ -250,7 +250,7 @@ inline void dequantize(const Dequantization& given) {
     __builtin_prefetch(from + 2048, 0, 2);
     CAMSHAFT_UNROLL
     for (int v = 0; v < tile_vectors; ++v) {
-      Integers x = hn::PromoteTo(ints, hn::LoadU(hn::Rebind<uint8_t, hn::ScalableTag<int32_t>>(), from + v * lanes));
+      Integers x = hn::PromoteTo(ints, hn::LoadU(bytes, from + v * lanes));
       float* to = d.out + row * panel_width + v * lanes;
       if (d.nibbles) {
         store((hn::ConvertTo(floats, hn::ShiftRight<4>(x)) - zeros[v]) * scales[v], to + panel_width);
