@@ -172,17 +172,29 @@ class Guard {
 };
 
 /// At least the largest finite magnitude in a weights-only value, without the work of folding large weights.
-double weight_bound(Value value) {
-  const Node& node = value.node();
-  if (const auto* parameter = node.as<Parameter>()) return largest_finite(parameter->weight->read_stored());
-  if (node.as<Elementwise>() != nullptr && node.as<Elementwise>()->function == Function::mul)
-    return weight_bound(node.inputs[0]) * weight_bound(node.inputs[1]);
-  if (node.op_class() != OpClass::view && node.as<Concat>() == nullptr && node.as<Cast>() == nullptr)
-    return largest_finite(evaluate_weight(value, value.dtype()));
-  double bound = 0;
-  for (const Value input : node.inputs) bound = std::max(bound, weight_bound(input));
-  return bound;
-}
+class WeightBounds {
+ public:
+  double of(Value value) {
+    if (const auto found = known_.find(value); found != known_.end()) return found->second;
+    const double bound = compute(value);
+    return known_[value] = bound;
+  }
+
+ private:
+  double compute(Value value) {
+    const Node& node = value.node();
+    if (const auto* parameter = node.as<Parameter>()) return largest_finite(parameter->weight->read_stored());
+    if (node.as<Elementwise>() != nullptr && node.as<Elementwise>()->function == Function::mul)
+      return of(node.inputs[0]) * of(node.inputs[1]);
+    if (node.op_class() != OpClass::view && node.as<Concat>() == nullptr && node.as<Cast>() == nullptr)
+      return largest_finite(evaluate_weight(value, value.dtype()));
+    double bound = 0;
+    for (const Value input : node.inputs) bound = std::max(bound, of(input));
+    return bound;
+  }
+
+  ValueMap<double> known_;  // since the paths to a value may double with every node
+};
 
 }  // namespace
 
@@ -220,7 +232,7 @@ bool widen_for_weights(const Plan& plan, Widenings& widenings) {
 
   const double highest = highest_float(DType::f16);
   std::vector<double> bounds(factors.size());
-  run_jobs(factors.size(), [&](size_t i) { bounds[i] = weight_bound(factors[i].second); });
+  run_jobs(factors.size(), [&](size_t i) { bounds[i] = WeightBounds().of(factors[i].second); });
   for (size_t i = 0; i < factors.size(); ++i) {
     const auto& [step, weight] = factors[i];
     const double largest = bounds[i] > highest ? largest_finite(evaluate_weight(weight, DType::f32)) : bounds[i];

@@ -155,6 +155,12 @@ def test_so_does_one_that_only_folding_makes_too_large(build_for_gpu):
     }
 
 
+def test_a_weight_with_many_paths_is_bounded_quickly(build_for_gpu):
+    squares = " ".join(f"w{i + 1} = Mul(w{i}, w{i})" for i in range(40))
+    text = f"g (float[rows, 64] x) => (float[rows, 64] y) {{ {squares} y = MatMul(x, w40) }}"
+    assert by_node(build_for_gpu(parse(text, w0=np.sign(normal(64, 64)))))["y"][0] == "fp16"
+
+
 def test_steps_in_a_branch_are_guarded(build_for_gpu):
     text = """g (float[rows, 64] x, bool flag) => (float[rows, 64] y) {
       y = If(flag) <
