@@ -1,7 +1,6 @@
 #include "cuda/kernel.h"
 
 #include <algorithm>
-#include <climits>
 
 #include "base/error.h"
 
@@ -97,22 +96,26 @@ std::unique_ptr<Launch> CudaKernel::bind(const SizeValues& given) const {
   sizes.set(device_.sm_count_symbol(), device_.sm_count());
   auto launch = std::make_unique<CudaLaunch>();
   for (const KernelCall& call : calls_) {
+    if (const int64_t count = call.scratch_count.evaluate(sizes); count >= index_limit) {
+      unsupported(
+          "{} was tuned to split its sums, which here makes {} partial results, and on a GPU a tensor must have fewer "
+          "than 2^31 elements: build the engine with a shape nearer this one",
+          kind_of(step_), count);
+    }
     if (launch->calls.emplace_back(call, sizes).is_empty()) launch->calls.pop_back();
     launch->scratch = std::max<size_t>(launch->scratch, call.scratch_bytes.evaluate(sizes));
   }
   return launch;
 }
 
-/// Kernels index with 32 bits, which is markedly faster on a GPU. Some room is left for rounding up to tiles.
 void CudaKernel::require_indexable(const Operand& operand, const SizeValues& sizes) const {
-  constexpr int64_t limit = INT_MAX - (1 << 20);
   int64_t count = 1, span = 0;
   for (int axis = 0; axis < operand.rank(); ++axis) {
     const int64_t size = operand.shape[axis].evaluate(sizes);
-    count = std::min(count * std::min(size, limit), limit);
+    count = std::min(count * std::min(size, index_limit), index_limit);
     span += (size - 1) * std::abs(operand.strides[axis].evaluate(sizes));
   }
-  if (count == limit || (count > 0 && span >= limit)) {
+  if (count == index_limit || (count > 0 && span >= index_limit)) {
     unsupported("{} works on a tensor of shape {}, and on a GPU a tensor must have fewer than 2^31 elements",
                 kind_of(step_), evaluate(operand.shape, sizes));
   }

@@ -2,10 +2,14 @@
 #pragma once
 
 #include <array>
+#include <climits>
 
 #include "cuda/device.h"
 
 namespace camshaft::cuda {
+
+/// Kernels index with 32 bits, which is markedly faster on a GPU. Some room is left for rounding up to tiles.
+constexpr int64_t index_limit = INT_MAX - (1 << 20);
 
 /// Where a kernel reports an index that is out of range. It lies in host memory that the GPU can write.
 struct Fault {
@@ -60,8 +64,8 @@ struct KernelCall {
   Geometry geometry;
   std::optional<MapLayout> map;
   std::vector<Word> words;
-  std::vector<int> reads, writes;  ///< Buffers, weights aside.
-  Dim scratch_bytes;               ///< That it writes.
+  std::vector<int> reads, writes;    ///< Buffers, weights aside.
+  Dim scratch_count, scratch_bytes;  ///< That it writes.
 };
 
 /// A call at one shape.

@@ -159,8 +159,10 @@ KernelCall KernelWriter::finish(const Geometry& geometry) {
     call.reads.push_back(scratch_buffer);
   for (const Operand& output : step_.outputs) {
     call.writes.push_back(output.buffer);
+    if (output.buffer != scratch_buffer) continue;
+    call.scratch_count = product(output.shape);
     // A kernel may be given the address of an empty operand.
-    if (output.buffer == scratch_buffer) call.scratch_bytes = product(output.shape) * size_of(output.dtype) + 1;
+    call.scratch_bytes = call.scratch_count * size_of(output.dtype) + 1;
   }
   return call;
 }

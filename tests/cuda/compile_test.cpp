@@ -1,11 +1,14 @@
 // Compiles the GPU's kernels wherever NVRTC is, which needs no GPU.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <fstream>
 #include <set>
 #include <sstream>
 
+#include "base/error.h"
 #include "cuda/backend.h"
 #include "cuda/cases.h"
 #include "cuda/kernel.h"
@@ -136,6 +139,27 @@ TEST_F(Compile, GpusWithLessSharedMemory) {
   const auto is_wanted = [](const Case& test) { return test.name == "conv_1d" || test.name == "attention_odd_heads"; };
   EXPECT_EQ(compile_variants("sm_75", is_wanted).templates, (Texts{"general_attention", "product"}));
   EXPECT_TRUE(compile_variants("sm_89", is_wanted).templates.contains("gemm_mma"));
+}
+
+TEST(Bind, RefusesPartialSumsThatAreTooManyToIndex) {
+  TestGraph g;
+  const Value x = g.input(g.random({1, 384}), {0});
+  g.output(matmul(x, g.weight({384, 256})));
+  Plan plan{.backend = make_cuda_compiler("sm_90"), .graph = clone(g.graph)};
+  lower(plan, {});
+  const Step& step = plan.steps.at(0)->step;
+  const std::vector<Tactic> tactics = plan.backend->tactics(step);
+  const auto split = std::ranges::find(tactics, "product_16x16_split12", &Tactic::name);
+  ASSERT_NE(split, tactics.end());
+  NoWeights weights;
+  const std::unique_ptr<Kernel> kernel = split->prepare(step, weights);
+
+  SizeValues few, many;
+  few.set(x.dim(0), 1000);
+  many.set(x.dim(0), 1'000'000);  // The input and the result can still be indexed.
+  EXPECT_GE(kernel->bind(few)->scratch_bytes(), sizeof(float) * 12 * 1000 * 256);
+  EXPECT_THROW(kernel->bind(many), Error);
+  EXPECT_TRUE(std::isinf(split->cost(many)));
 }
 
 }  // namespace

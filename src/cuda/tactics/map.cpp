@@ -1,4 +1,6 @@
 // Elementwise programs, and the simple kinds of node whose every result a thread works out alone.
+#include <cmath>
+
 #include "cuda/tactics/tactics.h"
 #include "plan/norms.h"
 #include "plan/views.h"
@@ -145,7 +147,9 @@ KernelCall combine_call(Device& device, const Step& step, const Step& partial, i
 }
 
 double combine_seconds(int parts, int64_t results) {
-  return parts == 1 ? 0 : 1.3e-6 + parts * (0.02e-6 + static_cast<double>(results) * 3e-12);
+  if (parts == 1) return 0;
+  if (results >= index_limit / parts) return INFINITY;
+  return 1.3e-6 + parts * (0.02e-6 + static_cast<double>(results) * 3e-12);
 }
 
 KernelCall map_call(Device& device, const Step& step) {

@@ -41,7 +41,7 @@ Step partial_step(const Step& step, int parts, const Dim& rows, const Dim& colum
 /// The second kernel, which combines the parts in a fixed order and runs the epilogue. A mean is one of `count`.
 KernelCall combine_call(Device& device, const Step& step, const Step& partial, int parts,
                         Reduction reduction = Reduction::sum, const Dim& count = 1);
-/// What that adds to a step's time.
+/// What that adds to a step's time; infinite if the parts have too many elements to index.
 double combine_seconds(int parts, int64_t results);
 
 /// An expression for the `Vector` of `width` elements of an operand, from `coordinates` on along its last axis.
