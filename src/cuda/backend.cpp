@@ -13,7 +13,7 @@ namespace {
 
 class CudaBackend : public Backend {
  public:
-  explicit CudaBackend(int index) : device_(std::make_shared<Device>(index)), index_(index) {}
+  explicit CudaBackend(int index) : device_(std::make_shared<Device>(index)) {}
   explicit CudaBackend(std::string_view architecture) : device_(std::make_shared<Device>(architecture)) {}
 
   std::string description() const override {
@@ -48,14 +48,13 @@ class CudaBackend : public Backend {
   void finish_kernels() override { device_->finish_code(); }
   CodeCache export_code() const override { return device_->export_code(); }
   void import_code(const CodeCache& code) override { device_->import_code(code); }
-  double peak_flops(const Step& step) const override { return cuda::peak_flops(*device_, index_, step); }
-  double peak_bandwidth() const override { return cuda::peak_bandwidth(index_); }
+  double peak_flops(const Step& step) const override { return cuda::peak_flops(*device_, step); }
+  double peak_bandwidth() const override { return cuda::peak_bandwidth(*device_); }
   std::shared_ptr<void> allocate(size_t bytes) override { return device_->allocate(bytes); }
   std::unique_ptr<Stream> create_stream() override { return make_stream(device_); }
 
  private:
   std::shared_ptr<Device> device_;
-  int index_ = 0;
 };
 
 }  // namespace

@@ -30,18 +30,19 @@ double attribute(int index, int which) {
 
 }  // namespace
 
-double peak_flops(const Device& device, int index, const Step& step) {
+double peak_flops(const Device& device, const Step& step) {
   const auto* rates = std::ranges::find(all_rates, device.architecture(), &Rates::architecture);
   if (rates == std::end(all_rates) || step.outputs.empty() || step.outputs[0].dtype == DType::f64) return 0;
   int rate = rates->fp32;
   if (step.anchor != nullptr && is_product(*step.anchor) && step.precision != Precision::fp32)
     rate = step.precision == Precision::tf32 ? rates->half / 2 : rates->half;
-  return 1e3 * attribute(index, device_kilohertz) * device.sm_count() * rate;
+  return 1e3 * attribute(device.index(), device_kilohertz) * device.sm_count() * rate;
 }
 
-double peak_bandwidth(int index) {
+double peak_bandwidth(const Device& device) {
   // The bus moves data twice in a cycle.
-  return 2e3 * attribute(index, device_memory_kilohertz) * attribute(index, device_memory_bus_bits) / 8;
+  return 2e3 * attribute(device.index(), device_memory_kilohertz) * attribute(device.index(), device_memory_bus_bits) /
+         8;
 }
 
 }  // namespace camshaft::cuda
