@@ -10,8 +10,6 @@
 namespace camshaft {
 namespace {
 
-using NamedWeights = std::map<std::string, std::shared_ptr<Weight>>;
-
 /// Everything but the weights' values has to agree, constants included, since refitting changes nothing else.
 class Matcher {
  public:

@@ -15,7 +15,6 @@
 namespace camshaft {
 namespace {
 
-using NamedWeights = std::map<std::string, std::shared_ptr<Weight>>;
 using Replacements = std::unordered_map<const Weight*, std::shared_ptr<Weight>>;
 
 /// More than this many of one kind of mistake are only counted.

@@ -7,8 +7,6 @@
 namespace camshaft::cuda {
 namespace {
 
-using Names = std::vector<std::string>;
-
 int64_t head_size(const Step& step, size_t input) { return step.inputs[input].shape[3].value(); }
 
 /// Writes what both kernels need.

@@ -7,8 +7,6 @@
 namespace camshaft::cuda {
 namespace {
 
-using Names = std::vector<std::string>;
-
 /// Nothing if no layout of the input would make the step such a product.
 std::optional<Gemm> gemm_of(const Step& step) {
   const auto* conv = step.as<Conv>();

@@ -4,8 +4,6 @@
 namespace camshaft::cuda {
 namespace {
 
-using Names = std::vector<std::string>;
-
 Names part_of(const Names& names, size_t first, size_t end) { return {names.begin() + first, names.begin() + end}; }
 
 Names joined(Names a, const Names& b) {

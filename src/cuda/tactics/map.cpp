@@ -8,8 +8,6 @@
 namespace camshaft::cuda {
 namespace {
 
-using Names = std::vector<std::string>;
-
 constexpr int threads = 128;
 
 int widest_vector(const Operand& output, const Dim& columns) {

@@ -7,8 +7,6 @@
 namespace camshaft::cuda {
 namespace {
 
-using Names = std::vector<std::string>;
-
 struct Extent {
   Dim batches, rows, columns, depth;
 };

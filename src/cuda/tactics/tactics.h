@@ -6,6 +6,8 @@
 namespace camshaft::cuda {
 
 using Tactics = std::vector<Tactic>;
+/// Expressions in a kernel, such as the coordinates of an element.
+using Names = std::vector<std::string>;
 
 /// Elementwise programs, and the kinds of node in which each thread works alone.
 Tactics map_tactics(Device& device, const Step& step);
@@ -31,7 +33,7 @@ KernelCall map_call(Device& device, const Step& step);
 
 /// Writes the body of `compute(row, column)`, given the coordinates of the first of `width` results. It has to set
 /// the `Vector` named `result`, which starts as zeros.
-using Compute = std::function<std::string(KernelWriter& writer, const std::vector<std::string>& coordinates)>;
+using Compute = std::function<std::string(KernelWriter& writer, const Names& coordinates)>;
 /// A call in which each thread computes `width` results of the anchor, and passes them through the epilogue.
 KernelCall compute_call(Device& device, const Step& step, int width, const Compute& compute);
 
@@ -45,8 +47,7 @@ KernelCall combine_call(Device& device, const Step& step, const Step& partial, i
 double combine_seconds(int parts, int64_t results);
 
 /// An expression for the `Vector` of `width` elements of an operand, from `coordinates` on along its last axis.
-std::string vector_at(KernelWriter& writer, const Operand& operand, const std::vector<std::string>& coordinates,
-                      int width);
+std::string vector_at(KernelWriter& writer, const Operand& operand, const Names& coordinates, int width);
 
 /// Where Hopper's product finds a[64, k], of 32 bytes to a row. Its b in shared memory is [n, k], or [k, n] if it is
 /// transposed.

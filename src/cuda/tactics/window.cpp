@@ -6,8 +6,6 @@
 namespace camshaft::cuda {
 namespace {
 
-using Names = std::vector<std::string>;
-
 constexpr int64_t max_taps = 49;
 
 const Window& window_of(const Step& step) {
