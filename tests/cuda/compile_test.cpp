@@ -143,8 +143,7 @@ TEST_F(Compile, GpusWithLessSharedMemory) {
 
 TEST(Bind, RefusesPartialSumsThatAreTooManyToIndex) {
   TestGraph g;
-  const Value x = g.input(g.random({1, 384}), {0});
-  g.output(matmul(x, g.weight({384, 256})));
+  g.output(matmul(g.input(g.random({1, 384}), {0}), g.weight({384, 256})));
   Plan plan{.backend = make_cuda_compiler("sm_90"), .graph = clone(g.graph)};
   lower(plan, {});
   const Step& step = plan.steps.at(0)->step;
@@ -154,9 +153,10 @@ TEST(Bind, RefusesPartialSumsThatAreTooManyToIndex) {
   NoWeights weights;
   const std::unique_ptr<Kernel> kernel = split->prepare(step, weights);
 
+  const Dim rows = step.outputs[0].shape[0];
   SizeValues few, many;
-  few.set(x.dim(0), 1000);
-  many.set(x.dim(0), 1'000'000);  // The input and the result can still be indexed.
+  few.set(rows, 1000);
+  many.set(rows, 1'000'000);  // The input and the result can still be indexed.
   EXPECT_GE(kernel->bind(few)->scratch_bytes(), sizeof(float) * 12 * 1000 * 256);
   EXPECT_THROW(kernel->bind(many), Error);
   EXPECT_TRUE(std::isinf(split->cost(many)));
