@@ -147,20 +147,20 @@ class CudaEngine final : public nv::ICudaEngine {
   }
 };
 
-/// Zeros for each weight of an engine that was saved without them; nothing for any other bytes.
-std::optional<Weights> stand_in_weights(std::span<const std::byte> bytes) {
-  const ScratchFile file(bytes);
-  std::vector<WeightInfo> infos;
+/// In TensorRT, weights that were left out come from a refitter, after loading. Until then zeros stand in for them,
+/// which this leaves in `options`.
+Engine load_even_if_stripped(std::span<const std::byte> bytes, LoadOptions& options) {
   try {
-    infos = list_weights(file.path());
-    if (!infos.empty()) infos[0].read();
-    return std::nullopt;
-  } catch (const Error&) {
-    if (infos.empty()) return std::nullopt;
+    return load(bytes, options);
+  } catch (const Error& error) {
+    // Only the message tells weights that were left out from damaged ones.
+    if (std::string_view(error.what()).find("was saved without its weights") == std::string_view::npos) throw;
   }
+  const ScratchFile file(bytes);
   Weights zeros;
-  for (const WeightInfo& info : infos) zeros[info.name] = Tensor(info.dtype, info.shape);
-  return zeros;
+  for (const WeightInfo& info : list_weights(file.path())) zeros[info.name] = Tensor(info.dtype, info.shape);
+  options.weights = std::move(zeros);
+  return load(bytes, options);
 }
 
 class Runtime final : public nv::IRuntime {
@@ -174,7 +174,7 @@ class Runtime final : public nv::IRuntime {
       const Engine engine = load_even_if_stripped(bytes_of(data, size), options);
       log_summary(engine, logger_);
       auto model = std::make_shared<Model>(engine, device, dialect_.is8, logger_);
-      model->lacks_weights = options.weights.has_value();
+      model->lacks_weights = options.weights && !engine.weights().empty();
       return make_engine(std::move(model));
     });
   }
@@ -190,17 +190,6 @@ class Runtime final : public nv::IRuntime {
   }
 
  private:
-  /// In TensorRT, weights that were left out come from a refitter, after loading.
-  static Engine load_even_if_stripped(std::span<const std::byte> bytes, LoadOptions& options) {
-    try {
-      return load(bytes, options);
-    } catch (const Error& error) {
-      if (error.kind() == ErrorKind::invalid) options.weights = stand_in_weights(bytes);
-      if (!options.weights) throw;
-    }
-    return load(bytes, options);
-  }
-
   nv::ILogger& logger_;
   nv::detail::Dialect dialect_;
   int threads_ = 0;

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from command import call, needs_command
+from command import call, needs_command, save_identity
 
 import camshaft
-from small_models import encoder, onnx_runtime, tokens
+from small_models import encoder, onnx_runtime, parse, tokens
 
 pytestmark = needs_command
 QUICK = ["--duration=0", "--warmUp=0", "--iterations=12"]
@@ -76,6 +76,19 @@ def test_types_stripped_weights_and_the_timing_cache():
     assert Path("cache").exists()
     assert "give its model with --onnx" in trtexec("--loadEngine=model.plan", verdict="FAILED")
     assert "Refittable weights: wq" in trtexec("--loadEngine=model.plan", "--onnx=model.onnx", "--dumpRefit")
+
+
+def test_a_damaged_weight_is_not_taken_for_a_stripped_one():
+    weight = np.array([2, 3], np.float32)
+    plan = camshaft.build(parse("g (float[2] x) => (float[2] y) { y = Mul(x, w) }", w=weight), device="cpu").serialize()
+    before, _, after = bytes(plan).rpartition(weight.tobytes())
+    Path("model.plan").write_bytes(before + (-weight).tobytes() + after)
+    assert "fails its checksum" in trtexec("--loadEngine=model.plan", "--skipInference", verdict="FAILED")
+
+
+def test_stripping_a_model_that_has_no_weights():
+    save_identity("model.onnx", [2])
+    assert "Throughput" in trtexec("--onnx=model.onnx", "--stripWeights")
 
 
 def test_a_flag_that_means_nothing_here_gets_a_note():
