@@ -75,7 +75,8 @@ using Dims = Dims32;
 using Dims = Dims64;
 #endif
 
-/// Values that are borrowed until a build or a refit has ended. `count` is in elements.
+/// Values that are borrowed until a build or a refit has ended. A refitter of 10.x reads them again at each refit,
+/// until `unsetNamedWeights`. `count` is in elements.
 class Weights {
  public:
   DataType type;

@@ -54,6 +54,7 @@ class Refitter final : public nv::IRefitter {
       }
       if (!fresh_.empty()) model_->engine.refit(fresh_);
       model_->lacks_weights = false;
+      if (model_->is8) fresh_.clear();  // The program may now free them.
     });
   }
 

@@ -238,10 +238,12 @@ void test_refitting() {
   EXPECT(scale(*context).empty() && logged("without its weights") && refitter->getMissingWeights(0, nullptr) == 1);
   EXPECT(own(nvonnxparser::createParserRefitter(*refitter, logger))->refitFromFile("scale.onnx"));
   EXPECT(refitter->refitCudaEngine() && scale(*context) == Floats{2, 6, 6, 12});
-  const Floats fresh = {10, 100};
+  Floats fresh = {10, 100};
   EXPECT(!refitter->setNamedWeights("w", {DataType::kFLOAT, fresh.data(), 1}) && logged("needs 2 values"));
   EXPECT(refitter->setNamedWeights("w", {DataType::kFLOAT, fresh.data(), 2}) && refitter->refitCudaEngine());
   EXPECT(scale(*context) == Floats{10, 200, 30, 400});
+  fresh[0] = 0;  // Only a refitter of 10.x still borrows them.
+  EXPECT(refitter->refitCudaEngine() && scale(*context).at(0) == (NV_TENSORRT_MAJOR == 8 ? 10 : 0));
 }
 
 void test_refitting_by_layer() {
