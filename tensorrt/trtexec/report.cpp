@@ -132,15 +132,19 @@ Json values_json(const Tensor& tensor) {
   return is_whole ? Json(wide.values<int64_t>()) : Json(wide.values<double>());
 }
 
+template <class Wide>
+std::string values_text(const Tensor& tensor) {
+  std::ostringstream line;
+  const Tensor wide = tensor.cast(dtype_of<Wide>());
+  for (const Wide& value : wide.values<Wide>()) line << (&value == wide.data() ? "" : " ") << value;
+  return line.str();
+}
+
 void print_outputs(const NamedList<Tensor>& outputs, Log& log) {
   log.info("Output Tensors:");
   for (const auto& [name, tensor] : outputs) {
     log.info(name, ": (", sizes_text(tensor.shape()), ")");
-    std::ostringstream line;
-    line.precision(!is_floating(tensor.dtype()) ? 19 : 6);
-    const Tensor wide = tensor.cast(DType::f64);
-    for (const double& value : wide.values<double>()) line << (&value == wide.data() ? "" : " ") << value;
-    log.info(line.str());
+    log.info(is_floating(tensor.dtype()) ? values_text<double>(tensor) : values_text<int64_t>(tensor));
   }
 }
 

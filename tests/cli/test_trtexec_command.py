@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from command import call, needs_command, save_identity
+from onnx import TensorProto
 
 import camshaft
 from small_models import encoder, onnx_runtime, parse, tokens
@@ -55,6 +56,12 @@ def test_a_saved_engine_runs_given_inputs_within_its_profile():
     assert "192 of the 192" in trtexec(*given, "--loadRefOutputs=mean:mean.bin", verdict="FAILED")
     assert "the profile goes from" in trtexec("--loadEngine=model.plan", "--shapes=*:5x5", verdict="FAILED")
     assert "needs 128" in trtexec(*given, "--shapes=*:2x8", verdict="FAILED")
+
+
+def test_large_integers_are_printed_exactly():
+    save_identity("model.onnx", [2], TensorProto.INT64)
+    np.array([2**53 + 1, -1], np.int64).tofile("x.bin")
+    assert f"] {2**53 + 1} -1\n" in trtexec("--onnx=model.onnx", "--loadInputs=x:x.bin", "--dumpOutput")
 
 
 def test_layers_and_their_profile():
