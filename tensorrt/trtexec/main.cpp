@@ -26,6 +26,8 @@ void check_destinations(const Options& options) {
     if (path.empty()) continue;
     const std::string start = "cannot write " + quote(path.string());
     if (std::filesystem::equivalent(path, options.onnx, ignored)) invalid(start, ": it is the model itself");
+    if (path != options.save_engine && std::filesystem::equivalent(path, options.load_engine, ignored))
+      invalid(start, ": it is the engine itself");
     if (std::filesystem::is_directory(path, ignored)) invalid(start, ": it is a folder");
     if (!std::filesystem::is_directory(path.parent_path() / ".", ignored))
       invalid(start, ": its folder does not exist");

@@ -55,6 +55,7 @@ def test_a_saved_engine_runs_given_inputs_within_its_profile():
     (expected["mean"] + 1).tofile("mean.bin")
     assert "192 of the 192" in trtexec(*given, "--loadRefOutputs=mean:mean.bin", verdict="FAILED")
     assert "the profile goes from" in trtexec("--loadEngine=model.plan", "--shapes=*:5x5", verdict="FAILED")
+    assert "the engine itself" in trtexec(*given, "--exportTimes=model.plan", verdict="FAILED")
     assert "needs 128" in trtexec(*given, "--shapes=*:2x8", verdict="FAILED")
 
 
