@@ -200,7 +200,7 @@ Value Lowering::weights(const Layer& layer, nv::WeightsRole role, nv::Weights gi
   const auto named = definition_.weight_names.find(given.values);
   const bool is_named = named != definition_.weight_names.end();
   // A single number is likely an exponent or an epsilon, which the rewrites have to see.
-  const bool is_learned = given.count > 1 || (given.count == 1 && (is_named || keeps_all_weights()));
+  const bool is_learned = given.count > 1 || (given.count == 1 && (is_named || (facts_ && facts_->keeps_all_weights)));
   if (!is_floating(values.dtype()) || !is_learned) return network.add_constant(values);
 
   // Layers may share a name, and a layer may be lowered more than once.

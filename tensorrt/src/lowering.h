@@ -10,7 +10,7 @@ namespace camshaft::tensorrt {
 
 /// What building knows and inferring does not.
 struct BuildFacts {
-  /// Whether even single numbers and trivial weights have to stay replaceable.
+  /// Whether even single numbers have to stay replaceable.
   bool keeps_all_weights = false;
   /// The sizes that every profile fixes, by input; -1 for the others.
   Shapes fixed_sizes;
@@ -29,7 +29,6 @@ class Lowering {
 
   /// A layer's weights, in their own type. Throws unless they fill the shape.
   net::Value weights(const Layer& layer, nv::WeightsRole role, nv::Weights given, const Shape& shape);
-  bool keeps_all_weights() const { return facts_ && facts_->keeps_all_weights; }
 
   net::Network network;
   std::vector<WeightUse> uses;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstring>
 #include <deque>
 #include <future>
@@ -289,17 +290,16 @@ class Lane final : private nv::IProfiler {
 
 }  // namespace
 
-Device select_device(int index) {
+void select_device(int index) {
   if (!Device::current().is_gpu()) {
     if (index > 0) invalid("--device=", index, " names a GPU, but there is none");
-    return {};
+    return;
   }
   int device = 0;
   void* context = nullptr;
   if (DriverCall<int*, int>("cuDeviceGet").status(&device, index) != 0) invalid("there is no GPU ", index);
   DriverCall<void**, int>("cuDevicePrimaryCtxRetain")(&context, device);
   DriverCall<void*>("cuCtxSetCurrent")(context);
-  return {index};
 }
 
 Tensor read_raw(const std::string& path, const std::string& name, DType dtype, const Shape& shape) {

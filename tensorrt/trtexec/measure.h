@@ -26,7 +26,7 @@ struct Measurements {
 };
 
 /// Makes a GPU the thread's current one. The CPU stands for GPU 0 where there is none.
-Device select_device(int index);
+void select_device(int index);
 
 /// Reads a file of raw elements.
 Tensor read_raw(const std::string& path, const std::string& name, DType dtype, const Shape& shape);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cmath>
 #include <iomanip>
 
 namespace camshaft::tensorrt {
