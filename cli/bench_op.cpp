@@ -122,11 +122,6 @@ std::filesystem::path installed_cases() {
   invalid("no onnx package with test cases is installed: give their folder with --cases, or operands with --shape");
 }
 
-std::string lower_case(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
-
 bool is_just(const std::filesystem::path& folder, const std::string& kind) try {
   const std::vector<net::Node> nodes = net::import_network(find_test_case(folder).model).nodes();
   return nodes.size() == 1 && lower_case(nodes[0].kind()) == kind;

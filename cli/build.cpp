@@ -69,9 +69,7 @@ bool is_engine_file(const std::filesystem::path& path) {
   std::string start(8, '\0');
   if (std::filesystem::is_regular_file(path, ignored)) std::ifstream(path).read(start.data(), std::ssize(start));
   // The suffix only chooses the better complaint about a file that is neither.
-  std::string suffix = path.extension().string();
-  for (char& c : suffix) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return start == "CAMSHAFT" || suffix == ".engine";
+  return start == "CAMSHAFT" || lower_case(path.extension().string()) == ".engine";
 }
 
 Engine open_engine(const EngineArguments& arguments) {

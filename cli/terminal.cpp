@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cctype>
 #include <cstdio>
 
 #include "camshaft/error.h"
@@ -36,6 +37,11 @@ std::string quote(std::string_view text) { return '"' + std::string(text) + '"';
 std::string join(const std::vector<std::string>& items, std::string_view separator) {
   std::string text;
   for (size_t i = 0; i < items.size(); ++i) text.append(i ? separator : "").append(items[i]);
+  return text;
+}
+
+std::string lower_case(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return text;
 }
 

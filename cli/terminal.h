@@ -12,6 +12,7 @@ namespace camshaft::cli {
 
 std::string quote(std::string_view text);
 std::string join(const std::vector<std::string>& items, std::string_view separator = ", ");
+std::string lower_case(std::string text);
 /// The number with `decimals` digits after the point.
 std::string fixed(double number, int decimals);
 /// Such as "1.5 MiB".

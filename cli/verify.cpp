@@ -1,6 +1,4 @@
 // `camshaft verify`.
-#include <algorithm>
-
 #include "camshaft/tensor_file.h"
 #include "camshaft/test_case.h"
 #include "commands.h"
