@@ -37,6 +37,8 @@ EXPRESSIONS = [
     "x[:, [2, 0, 0]]",
     "x[:, :1].squeeze(1)",
     "x.sum() + x.mean(1) + x.max((0, 1)) + x.min(-1, keepdims=True)[:, 0]",
+    "(x > 0).sum(1)",
+    "(x > 0).mean(1).astype(np.float32)",
     "x.argmax(2)",
     "x.clip(-0.5, 0.25)",
     "(x > 0) & ~(x >= 1) | (-1 > x)",

@@ -58,6 +58,10 @@ def make(kind: str, *operands: Operand, **attributes: Any) -> "Value":
     raise Error(f"{kind} needs a value of a network among its operands")
 
 
+def _is_bool(value: "Value") -> bool:
+    return value.has_type and value.dtype.kind == "b"
+
+
 def _is_integer(operand: Operand) -> bool:
     return isinstance(operand, Size) or (isinstance(operand, Value) and operand.dtype.kind in "iu")
 
@@ -219,10 +223,11 @@ class Value:
         return above if highest is None else make("Min", above, highest)
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> "Value":
-        return self._reduce("ReduceSum", axis, keepdims)
+        return (self.astype(np.int64) if _is_bool(self) else self)._reduce("ReduceSum", axis, keepdims)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> "Value":
-        return (self.astype(np.float32) if _is_integer(self) else self)._reduce("ReduceMean", axis, keepdims)
+        terms = self.astype(np.float32) if _is_integer(self) or _is_bool(self) else self
+        return terms._reduce("ReduceMean", axis, keepdims)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> "Value":
         return self._reduce("ReduceMax", axis, keepdims)
