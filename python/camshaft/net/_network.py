@@ -67,13 +67,24 @@ def _is_integer(operand: Operand) -> bool:
 
 
 def _divide(a: Operand, b: Operand) -> "Value":
-    return make("Div", *(make("Cast", each, to=np.float32) if _is_integer(each) else each for each in (a, b)))
+    has_float = any(isinstance(each, Value) and not _is_integer(each) for each in (a, b))
+
+    def as_float(operand: Operand) -> Operand:
+        follows = has_float and isinstance(operand, Size)  # `make` gives it the other's type.
+        return make("Cast", operand, to=np.float32) if _is_integer(operand) and not follows else operand
+
+    return make("Div", as_float(a), as_float(b))
 
 
 def _floor_divide(a: Operand, b: Operand) -> "Value":
-    if _is_integer(a) or _is_integer(b):
-        return make("Div", make("Sub", a, make("Mod", a, b)), b)
-    return make("Floor", make("Div", a, b))
+    if not (_is_integer(a) or _is_integer(b)):
+        return make("Floor", make("Div", a, b))
+    remainder = make("Mod", a, b)
+    if remainder.dtype.kind != "i" or remainder.dtype == np.int64:
+        return make("Div", make("Sub", a, remainder), b)  # Sizes stay symbolic in this form.
+    # In a narrower type that difference overflows. Div rounds towards zero, which is up where the remainders differ.
+    rounded_up = ~make("Equal", remainder, make("Mod", a, b, fmod=1))
+    return make("Div", a, b) - rounded_up.astype(remainder.dtype)
 
 
 def _modulo(a: Operand, b: Operand) -> "Value":
