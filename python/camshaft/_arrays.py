@@ -66,7 +66,8 @@ def _encode(text: object, subject: str) -> bytes:
 
 def as_declared_type(value: Any, dtype: str, subject: str) -> NDArray[Any]:
     """Python's numbers have no width, so they take the declared one, unless that would change their kind."""
-    array = np.asarray(value)
+    # NumPy's own strings would drop trailing zero bytes, and turn the numbers among them into text.
+    array = np.asarray(value, object if dtype == "string" else None)
     declared = numpy_dtype(dtype)
     if array.dtype == declared:
         return array

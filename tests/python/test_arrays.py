@@ -104,6 +104,13 @@ def test_strings(dtype):
         engine.run({"x": np.array([[None]])})
 
 
+def test_a_list_of_strings_is_taken_as_it_is():
+    engine = build("g (string[n] x) => (string[n] y) { y = Identity(x) }")
+    assert engine.run({"x": ["a\0", b"\xff"]})["y"].tolist() == ["a\0", "\udcff"]
+    with pytest.raises(camshaft.Error, match="must all be strings"):
+        engine.run({"x": ["a", 1]})
+
+
 def test_sequences_are_lists():
     engine = build("g (seq(float[?]) s, float[?] x) => (seq(float[?]) y) { y = SequenceInsert(s, x) }")
     assert (engine.inputs[0].container, engine.inputs[0].dtype) == ("sequence", np.float32)
