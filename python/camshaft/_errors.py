@@ -26,6 +26,8 @@ def raises_error(function: Callable[Parameters, Result]) -> Callable[Parameters,
     def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         try:
             return function(*args, **kwargs)
+        except Error:  # Some are ValueErrors too.
+            raise
         except (BufferError, TypeError, ValueError, OverflowError) as error:
             raise Error(f"{function.__name__}: {error}") from error
         except MemoryError as error:

@@ -140,6 +140,8 @@ def test_failures_have_the_real_ones_names(tmp_path):
         with pytest.raises(kind) as problem:
             mistake()
         assert isinstance(problem.value, camshaft.Error)
+    with pytest.raises(ort.InvalidArgument, match='^the model has no output "z"'):
+        session.run(["z"], {"x": x})
 
 
 def test_runs_in_the_background_and_profiles(tmp_path):

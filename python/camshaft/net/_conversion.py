@@ -10,7 +10,6 @@ from numpy.typing import DTypeLike
 
 from camshaft import _core
 from camshaft._arrays import dense_tensor, from_tensor, library_dtype
-from camshaft._cancel import Cancelled
 from camshaft._errors import Error
 
 
@@ -52,7 +51,7 @@ def users_code() -> Iterator[None]:
     """Turns what a user's function raises into an `Error`, to which the library adds the node or the pass."""
     try:
         yield
-    except (Error, Cancelled):
+    except Error:
         raise
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
