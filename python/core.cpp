@@ -28,9 +28,21 @@ std::span<const std::byte> as_span(const Bytes& bytes) { return std::as_bytes(st
 
 std::filesystem::path as_path(const nb::bytes& encoded) { return std::string_view(encoded.c_str(), encoded.size()); }
 
-/// Messages quote names from files, which need not be UTF-8.
+/// Names and metadata from files need not be UTF-8, nor then the messages that quote them.
 nb::object as_text(std::string_view text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
+}
+
+nb::list as_text(const std::vector<std::string>& texts) {
+  nb::list list;
+  for (const std::string& text : texts) list.append(as_text(text));
+  return list;
+}
+
+/// A getter for a field of such text.
+template <class Record, class Text>
+auto text_of(Text Record::* field) {
+  return [field](const Record& record) { return as_text(record.*field); };
 }
 
 DType dtype_named(std::string_view name) {
@@ -168,17 +180,19 @@ void bind_options(nb::module_& module) {
 }
 
 void bind_inspection(nb::module_& module) {
-  nb::class_<SourceNode>(module, "SourceNode").def_ro("name", &SourceNode::name).def_ro("kind", &SourceNode::kind);
+  nb::class_<SourceNode>(module, "SourceNode")
+      .def_prop_ro("name", text_of(&SourceNode::name))
+      .def_prop_ro("kind", text_of(&SourceNode::kind));
   nb::class_<OperandInfo>(module, "OperandInfo")
-      .def_ro("name", &OperandInfo::name)
+      .def_prop_ro("name", text_of(&OperandInfo::name))
       .def_prop_ro("dtype", [](const OperandInfo& info) { return to_string(info.dtype); })
       .def_ro("shape", &OperandInfo::shape)
-      .def_ro("size_names", &OperandInfo::size_names)
+      .def_prop_ro("size_names", text_of(&OperandInfo::size_names))
       .def_ro("is_weight", &OperandInfo::is_weight)
       .def_ro("slot", &OperandInfo::slot)
       .def_ro("bytes", &OperandInfo::bytes);
   nb::class_<StepInfo>(module, "StepInfo")
-      .def_ro("name", &StepInfo::name)
+      .def_prop_ro("name", text_of(&StepInfo::name))
       .def_ro("kind", &StepInfo::kind)
       .def_ro("nodes", &StepInfo::nodes)
       .def_ro("inputs", &StepInfo::inputs)
@@ -201,7 +215,7 @@ void bind_inspection(nb::module_& module) {
   nb::class_<Verification>(module, "Verification")
       .def_ro("matches", &Verification::matches)
       .def_ro("errors", &Verification::errors)
-      .def_prop_ro("report", [](const Verification& verification) { return as_text(verification.report); });
+      .def_prop_ro("report", text_of(&Verification::report));
 }
 
 void bind_records(nb::module_& module) {
@@ -220,10 +234,10 @@ void bind_records(nb::module_& module) {
       .def_ro("precision", &EngineSummary::precision)
       .def_ro("steps", &EngineSummary::steps)
       .def_ro("weight_bytes", &EngineSummary::weight_bytes)
-      .def_ro("fallbacks", &EngineSummary::fallbacks)
-      .def_ro("notes", &EngineSummary::notes)
+      .def_prop_ro("fallbacks", text_of(&EngineSummary::fallbacks))
+      .def_prop_ro("notes", text_of(&EngineSummary::notes))
       .def_ro("shapes", &EngineSummary::shapes)
-      .def_ro("widened", &EngineSummary::widened);
+      .def_prop_ro("widened", text_of(&EngineSummary::widened));
 }
 
 Location location(bool on_gpu) { return on_gpu ? Location::device : Location::host; }
@@ -284,6 +298,21 @@ nb::bytes serialize(const Engine& engine, bool strip_weights) {
   return nb::bytes(bytes.data(), bytes.size());
 }
 
+nb::dict metadata(const Engine& engine) {
+  nb::dict entries;
+  for (const auto& [key, value] : engine.metadata()) entries[as_text(key)] = as_text(value);
+  return entries;
+}
+
+nb::object report(const Engine& engine, ReportFormat format, const Shapes& shapes) {
+  std::string text;
+  {
+    WithoutGil unlocked;
+    text = engine.report(format, shapes);
+  }
+  return as_text(text);
+}
+
 Verification verify(const Engine& engine, const std::map<std::string, Tensor>& inputs,
                     std::optional<double> tolerance) {
   return engine.verify(inputs, {.tolerance = tolerance});
@@ -293,12 +322,12 @@ void bind_engine(nb::module_& module) {
   nb::class_<Engine>(module, "Engine")
       .def("inputs", &Engine::inputs, nb::rv_policy::copy)
       .def("outputs", &Engine::outputs, nb::rv_policy::copy)
-      .def("metadata", &Engine::metadata)
+      .def("metadata", metadata)
       .def("summary", &Engine::summary, Unlocked())
       .def("run", &Engine::run, Unlocked())
       .def("create_context", &Engine::create_context, Unlocked())
       .def("inspect", &Engine::inspect, Unlocked())
-      .def("report", &Engine::report, Unlocked())
+      .def("report", report)
       .def("verify", verify, nb::arg("inputs"), nb::arg("tolerance").none(), Unlocked())
       .def("weights", &Engine::weights, Unlocked())
       .def("refit", refit)

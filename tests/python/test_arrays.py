@@ -111,6 +111,16 @@ def test_a_list_of_strings_is_taken_as_it_is():
         engine.run({"x": ["a", 1]})
 
 
+def test_node_names_and_metadata_need_not_be_utf8():
+    model = onnx.load_from_string(parse("g (float[2] x) => (float[2] y) { y = Neg(x) }"))
+    onnx.helper.set_model_props(model, {"place": "cafe"})
+    data = model.SerializeToString().replace(b"cafe", b"caf\xe9").replace(b"y_node", b"y_nod\xe9")
+    engine = camshaft.build(data, device="cpu")
+    assert engine.metadata["place"] == "caf\ufffd"
+    assert engine.inspect().steps[0].nodes[0].name == "y_nod\ufffd"
+    assert "y_nod\ufffd" in engine.report()
+
+
 def test_sequences_are_lists():
     engine = build("g (seq(float[?]) s, float[?] x) => (seq(float[?]) y) { y = SequenceInsert(s, x) }")
     assert (engine.inputs[0].container, engine.inputs[0].dtype) == ("sequence", np.float32)
