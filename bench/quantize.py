@@ -2,6 +2,7 @@
 
 import logging
 import os
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -47,7 +48,9 @@ def quantize(source: Path, target: Path, samples: Iterable[Arrays] | None, reduc
 
 def quantized_copy(source: Path, cache: Path, form: str, reduce_range: bool, length: int) -> Path:
     """Makes it, unless the cache has one that is newer than its source."""
-    target = cache / f"{source.stem}-{form}{'-reduced' if reduce_range else ''}.onnx"
+    # Models in different folders often have one name, and calibration depends on the length.
+    origin = zlib.crc32(repr((source.resolve(), length)).encode())
+    target = cache / f"{source.stem}-{origin:08x}-{form}{'-reduced' if reduce_range else ''}.onnx"
     if not target.exists() or target.stat().st_mtime < source.stat().st_mtime:
         cache.mkdir(parents=True, exist_ok=True)
         quantize(source, target, [generate_inputs(source, 2, length)[0]] if form == "qdq" else None, reduce_range)

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import onnx
 import pytest
 
-from small_models import normal
+from small_models import normal, parse
 
 ROOT = Path(__file__).parents[1]
 
@@ -39,6 +39,21 @@ def test_judges_int8_by_the_unquantised_model(tmp_path, form):
     done, result = run_bench(tmp_path, "y = MatMul(x, w)", "--int8", form, "--reduce-range", w=normal(128, 128))
     ours, theirs = (result["runners"][name]["error"] for name in ("camshaft", "onnxruntime"))
     assert done.returncode == 0 and ours > 1e-3 and ours == pytest.approx(theirs, rel=0.02)
+
+
+def test_models_of_one_name_are_quantised_apart(tmp_path):
+    sources = [tmp_path / folder / "model.onnx" for folder in "ab"]
+    for seed, source in enumerate(sources):
+        source.parent.mkdir()
+        text = "g (float[n, 8] x) => (float[n, 8] y) { y = MatMul(x, w) }"
+        source.write_bytes(parse(text, w=normal(8, 8, seed=seed)))
+    code = f"""if True:
+        from pathlib import Path
+        from bench.quantize import quantized_copy
+        for source in {list(map(str, sources))}:
+            print(quantized_copy(Path(source), Path({str(tmp_path)!r}), "dynamic", False, 8))"""
+    copies = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).splitlines()
+    assert len({Path(copy).read_bytes() for copy in copies}) == 2
 
 
 def test_draws_a_chart(tmp_path):
