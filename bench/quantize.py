@@ -13,7 +13,6 @@ FORMS = ("qdq", "dynamic")
 
 def quantize(source: Path, target: Path, samples: Iterable[Arrays] | None, reduce_range: bool) -> None:
     """With samples to calibrate on, to the QDQ form. Without, activations are quantised as they come."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     logging.disable(logging.WARNING)
     import onnx
     from onnxruntime import quantization

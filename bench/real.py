@@ -17,6 +17,7 @@ from bench.compare import CPU_PAUSE_SECONDS, QUANTIZED_ERROR_FACTOR, TOLERANCES,
 from bench.models import Arrays
 from bench.quantize import cut_into_layers
 from bench.real_models import Job, Outputs, RealModel, Run, catalogue
+from bench.runners import start_onnxruntime
 
 if TYPE_CHECKING:
     import camshaft
@@ -34,13 +35,7 @@ def find_files(model: RealModel, cache: Path) -> list[Path]:
 
 
 def open_onnxruntime(path: Path | bytes, threads: int) -> Run:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = start_onnxruntime(path, {}, threads)
     names = [output.name for output in session.get_outputs()]
     return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
 

@@ -75,8 +75,7 @@ def prepare_camshaft(case: Case, static: bool = False) -> Runner:
     return Runner(runner.outputs, context.time_run)
 
 
-def start_onnxruntime(path: Path, named_sizes: dict[str, int], threads: int) -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+def start_onnxruntime(path: Path | bytes, named_sizes: dict[str, int], threads: int) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
