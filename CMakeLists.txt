@@ -36,7 +36,8 @@ include(cmake/components.cmake)
 add_library(camshaft SHARED)
 add_library(camshaft::camshaft ALIAS camshaft)
 target_compile_features(camshaft PUBLIC cxx_std_20)
-target_include_directories(camshaft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_include_directories(camshaft PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(camshaft PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(camshaft PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-Bsymbolic-functions)

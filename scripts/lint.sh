@@ -33,7 +33,8 @@ if grep -E '\.pyi?$' <<<"$files" | grep -v '^tests/' >/dev/null; then "$tools/my
 if [ -z "${BUILD:-}" ] && grep '\.cpp$' <<<"$files" >/dev/null; then
   # Clang's own precompiled headers halve the time.
   scripts/sanitized.sh sanitize
-  ninja -C "$build" -t targets all | grep -oE '^[^/:][^:]*(\.pch|_generated\.h)' | sort -u | xargs ninja -C "$build" --quiet
+  ninja -C "$build" -t targets all | grep -oE '^[^/:][^:]*(\.pch|_generated\.h)' | sort -u |
+    xargs ninja -C "$build" --quiet
 fi
 # Headers are checked through the files that include them. GCC's flags may be unknown to Clang. The programs
 # written for TensorRT are no part of the build, so it does not say where their headers are.

@@ -8,7 +8,8 @@ cd "$(dirname "$0")/.."
 preset=sanitize runtime=asan programs=(--exclude-regex cuda) chosen=()
 if [ "${1:-}" = --races ]; then
   shift
-  preset=races runtime=tsan programs=(--tests-regex 'cpu|engine') chosen=(-k 'thread or at_once or in_flight' tests/engine)
+  preset=races runtime=tsan programs=(--tests-regex 'cpu|engine')
+  chosen=(-k 'thread or at_once or in_flight' tests/engine)
 fi
 scripts/sanitized.sh $preset all
 build=$PWD/build-$preset
