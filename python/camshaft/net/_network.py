@@ -80,7 +80,7 @@ def _floor_divide(a: Operand, b: Operand) -> "Value":
     if not (_is_integer(a) or _is_integer(b)):
         return make("Floor", make("Div", a, b))
     remainder = make("Mod", a, b)
-    if remainder.dtype.kind != "i" or remainder.dtype == np.int64:
+    if not remainder.has_type or remainder.dtype not in (np.int8, np.int16, np.int32):
         return make("Div", make("Sub", a, remainder), b)  # Sizes stay symbolic in this form.
     # In a narrower type that difference overflows. Div rounds towards zero, which is up where the remainders differ.
     rounded_up = ~make("Equal", remainder, make("Mod", a, b, fmod=1))
