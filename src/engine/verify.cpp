@@ -11,7 +11,6 @@
 #include "engine/inspect.h"
 #include "engine/narrow.h"
 #include "engine/simulation.h"
-#include "passes/optimize.h"
 #include "plan/executor.h"
 #include "reference/difference.h"
 
@@ -190,9 +189,11 @@ std::string nodes_text(const Nodes& nodes) {
 
 class Verifier {
  public:
-  Verifier(const Engine& engine, CompiledModel& compiled, const NamedTensors& inputs, const VerifyOptions& options)
+  Verifier(const Engine& engine, CompiledModel& compiled, const NamedTensors& inputs, const VerifyOptions& options,
+           const Optimizer& optimizer)
       : engine_(engine),
         compiled_(compiled),
+        optimizer_(optimizer),
         given_(arrange_inputs(compiled.model().inputs, inputs)),
         variant_(compiled.variant_for(given_.samples, sizes_)),
         tolerance_(options, engine.summary().precision, *variant_->variant.graph) {}
@@ -257,13 +258,13 @@ class Verifier {
   /// Bisects the rewrites, after any number of which the graph ought to be right.
   std::string blame_rewrite() const {
     std::shared_ptr<Graph> graph = source_graph();
-    const std::vector<AppliedRewrite> rewrites = optimize(*graph, {});
+    const std::vector<AppliedRewrite> rewrites = optimizer_(*graph, {});
     if (is_right(*graph)) return "the engine's graph is wrong, but this release's rewrites are not: build it again";
     int64_t right = 0, wrong = std::ssize(rewrites);
     while (right + 1 < wrong) {
       const int64_t count = (right + wrong) / 2;
       graph = source_graph();
-      optimize(*graph, {.rewrite_limit = count});
+      optimizer_(*graph, {.rewrite_limit = count});
       (is_right(*graph) ? right : wrong) = count;
     }
     return format("rewrite {} of {}, {}, applied to {}; CAMSHAFT_REWRITE_LIMIT={} stops before it", wrong,
@@ -311,6 +312,7 @@ class Verifier {
 
   const Engine& engine_;
   CompiledModel& compiled_;
+  const Optimizer& optimizer_;
   GivenInputs given_;
   SizeValues sizes_;
   std::shared_ptr<const PlannedVariant> variant_;
@@ -322,8 +324,8 @@ class Verifier {
 }  // namespace
 
 Verification verify_engine(const Engine& engine, CompiledModel& compiled, const std::map<std::string, Tensor>& inputs,
-                           const VerifyOptions& options) {
-  return Verifier(engine, compiled, inputs, options).run(inputs, options.expected);
+                           const VerifyOptions& options, const Optimizer& optimizer) {
+  return Verifier(engine, compiled, inputs, options, optimizer).run(inputs, options.expected);
 }
 
 }  // namespace camshaft

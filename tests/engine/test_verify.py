@@ -1,4 +1,4 @@
-"""Engines that are right pass, and with too tight a tolerance the report names a step."""
+"""Engines that are right pass. faults_test.cpp injects the faults."""
 
 import numpy as np
 import pytest
