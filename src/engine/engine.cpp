@@ -111,7 +111,8 @@ std::unique_ptr<Runner> Engine::State::borrow_runner() {
     idle_runners_.pop_back();
     return runner;
   }
-  const uint64_t seed = runners_made_++;  // Runs that overlap must not draw the same random numbers.
+  // Each run takes the next seed, so runners start far apart.
+  const uint64_t seed = uint64_t{runners_made_++} << 32;
   lock.unlock();
   auto runner = std::make_unique<Runner>(*this);
   runner->set_seed(seed);

@@ -137,11 +137,6 @@ void Runner::set_stream(void* stream) {
   rolling_back_on_error([&] { stream_->use_native_stream(stream); });
 }
 
-void Runner::set_seed(uint64_t seed) {
-  seed_ = seed;
-  for (const VariantExecutor& entry : executors_) entry.executor->seed(seed);
-}
-
 Tensor Runner::read_input(size_t index) {
   const InputBinding& input = inputs_[index];
   if (input.state) return states_[*input.state].read(model().inputs[index].dtype);
@@ -182,7 +177,6 @@ Executor& Runner::executor_for(const std::shared_ptr<const PlannedVariant>& vari
     for (const TiedState& state : states_) ties.push_back({state.output(), model().inputs[state.input()].name});
     const TiedPlan tied = compiled_->tied_plan(variant, ties);
     found = executors_.insert(executors_.end(), {variant, tied, std::make_unique<Executor>(*tied.plan, *stream_)});
-    found->executor->seed(seed_);
   }
   std::rotate(executors_.begin(), found, found + 1);
   return *executors_.front().executor;
@@ -230,6 +224,7 @@ void Runner::run(Feed feed, Start start) {
     executor.bind();
     is_pending_ = true;
     for (size_t i = 0; i < states_.size(); ++i) states_[i].make_room(executor, *plan, planned[i]);
+    executor.seed(seed_++);
     start(executor);
     for (size_t i = 0; i < states_.size(); ++i) states_[i].advance(executor, *plan, planned[i]);
     last_run_ = &executor;

@@ -23,7 +23,7 @@ class Runner {
   void set_output(size_t index, void* data, size_t bytes, Location location);
   void tie(size_t output, size_t input);
   void set_stream(void* stream);
-  void set_seed(uint64_t seed);
+  void set_seed(uint64_t seed) { seed_ = seed; }
 
   void enqueue();
   void wait();
@@ -83,7 +83,7 @@ class Runner {
   bool is_pending_ = false;      // whether a run has been enqueued since `wait`
   std::vector<TiedState> states_;
   SizeValues sizes_;
-  uint64_t seed_ = 0;
+  uint64_t seed_ = 0;                       // of the next run, whichever executor takes it
   std::vector<VariantExecutor> executors_;  // the most recently used first
   Executor* last_run_ = nullptr;            // null if there are no outputs to read
 };

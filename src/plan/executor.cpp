@@ -1,6 +1,7 @@
 #include "plan/executor.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/error.h"
 #include "plan/control.h"
@@ -206,7 +207,7 @@ class Executor::State {
     if (stage.custom) return stage.custom->run(workspace, sizes);
     const Step& step = stage.first->step;
     if (!stage.control) return run_on_host(step);
-    const std::vector<Tensor> results = stage.control->run(workspace, sizes, (random_seed + 1) << 20);
+    const std::vector<Tensor> results = stage.control->run(workspace, sizes, std::rotl(random_seed + 1, 20));
     for (size_t i = 0; i < results.size(); ++i) {
       for (int axis = 0; axis < results[i].rank(); ++axis) {
         const Dim& size = step.outputs[i].shape[axis];

@@ -109,6 +109,19 @@ def test_a_seed_restarts_the_random_numbers(device):
     assert draw(8) != first
 
 
+@pytest.mark.parametrize("through", ["context", "engine"])
+def test_random_numbers_go_on_after_a_refit(device, through):
+    text = "g () => (float[50] y) { noise = RandomUniform<shape = [50]>()  y = Add(noise, w) }"
+    weights = {"w": normal(50)}
+    engine = camshaft.build(parse(text, **weights), device=device)
+    context, draws = engine.create_context(), set()
+    for _ in range(3):
+        for _ in range(2):
+            draws.add((engine.run({}) if through == "engine" else run_in(context, {}, ["y"]))["y"].tobytes())
+        engine.refit(weights)
+    assert len(draws) == 6
+
+
 def test_many_threads_get_what_one_does(engine):
     cases = [tokens(1 + i % 3, 3 + i % 11) for i in range(64)]
     expected = [engine.run(case) for case in cases]
