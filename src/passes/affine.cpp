@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/match.h"
+#include "reference/known.h"
 
 namespace camshaft::passes {
 namespace {
@@ -109,7 +110,10 @@ std::optional<Affine> analyse(Value value, Room room) {
   if (const auto* op = value.as<Sizes>(); op != nullptr && op->values.size() == 1)
     return Affine{op->values[0], Dims(value.rank(), 0)};
   if (value.node().op_class() == OpClass::view) return from_view(value, room);
-  if (value.as<Cast>()) return analyse(value.input(0), room);
+  if (value.as<Cast>()) {
+    if (value.dtype() == DType::i32) room.magnitude = std::min(room.magnitude, max_plain_term);
+    return analyse(value.input(0), room);
+  }
   if (value.dtype() != DType::i64) return std::nullopt;
   if (applies(value, Function::add)) return combine_inputs(value, 1, 1, room);
   if (applies(value, Function::sub)) return combine_inputs(value, 1, -1, room);

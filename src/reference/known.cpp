@@ -24,11 +24,21 @@ bool may_be_known(const Node& node) {
          std::ranges::all_of(node.types, [](const Type& type) { return is_static(type.shape); });
 }
 
-/// Whether storing a size as `dtype` keeps its value. A size is taken to fit 32 bits unless it cannot.
+bool has_large_term(const Dim& size) {
+  const DimParts parts = to_parts(size);
+  const bool is_arithmetic = parts.kind == DimParts::Kind::sum || parts.kind == DimParts::Kind::product;
+  return std::ranges::any_of(parts.arguments, [&](const Dim& part) {
+    if (!part.is_static()) return has_large_term(part);
+    return is_arithmetic && (part.value() > max_plain_term || part.value() < -max_plain_term);
+  });
+}
+
+/// Whether storing a size as `dtype` keeps its value. One of plain terms is taken to fit 32 bits unless it cannot.
 bool fits(const Dim& size, DType dtype) {
   const int64_t lowest = lowest_integer(dtype);
   const auto highest = static_cast<int64_t>(highest_integer(dtype == DType::u64 ? DType::i64 : dtype));
-  if (bits_of(dtype) < 32) return size.lowest() >= lowest && size.highest() <= highest;
+  if (bits_of(dtype) < 32 || (bits_of(dtype) == 32 && has_large_term(size)))
+    return size.lowest() >= lowest && size.highest() <= highest;
   return size.lowest() <= highest && (is_signed(dtype) ? size.highest() >= lowest : size.lowest() >= 0);
 }
 

@@ -5,6 +5,9 @@
 
 namespace camshaft {
 
+/// Arithmetic on sizes with larger numbers than this may be a hash, which is meant to wrap in 32 bits.
+constexpr int64_t max_plain_term = 1 << 20;
+
 /// Works out contents on demand, and remembers them. It must not outlive a pruning of the graphs that it has seen.
 class KnownValues {
  public:

@@ -155,3 +155,15 @@ def test_nan_and_infinity_propagate(formula, extreme_results):
     with np.errstate(all="ignore"):
         expected = FORMULAS[formula](x.astype(np.float64))
     np.testing.assert_allclose(results[formula], expected, rtol=1e-5, atol=1e-5)
+
+
+def test_a_hash_of_sizes_wraps_in_32_bits(device):
+    text = """g (float[n] x) => (bool[n] is_negative, int64[1] hash) {
+        size = Shape(x)  count = Squeeze(size)  places = Range(zero, count, one)
+        spread = Mul(places, factor)  narrow = Cast<to = 6>(spread)  is_negative = Less(narrow, narrow_zero)
+        product = Mul(size, factor)  wrapped = Cast<to = 6>(product)  hash = Cast<to = 7>(wrapped) }"""
+    factor = np.array(1103515245)
+    model = parse(text, zero=np.array(0), one=np.array(1), factor=factor, narrow_zero=np.array(0, np.int32))
+    found = camshaft.build(model, device=device).run({"x": normal(6)})
+    np.testing.assert_array_equal(found["is_negative"], (np.arange(6) * factor).astype(np.int32) < 0)
+    np.testing.assert_array_equal(found["hash"], (np.array([6]) * factor).astype(np.int32))
