@@ -1,4 +1,6 @@
 // The functions that read like NumPy's, each a few ONNX operators.
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/tensor.h"
 #include "camshaft/network.h"
@@ -17,6 +19,8 @@ Value make(const std::string& kind, const Terms& operands, const Attributes& att
 
 Tensor integers(const Ints& list) { return Tensor::of({std::ssize(list)}, list); }
 
+bool is_size(const Value& value) { return value && (!value.has_type() || is_integer(value.dtype())); }
+
 /// An i64 vector of numbers and computed sizes.
 Term size_vector(const Value& beside, const Terms& sizes) {
   Terms parts;
@@ -28,12 +32,17 @@ Term size_vector(const Value& beside, const Terms& sizes) {
       continue;
     }
     const auto* value = std::get_if<Value>(&size.held);
-    require(value != nullptr && *value && (!value->has_type() || is_integer(value->dtype())),
-            "a size must be an integer, or a value that holds one");
+    require(value != nullptr && is_size(*value), "a size must be an integer, or a value that holds one");
     parts.emplace_back(reshape(cast(*value, DType::i64), {1}));
   }
   if (numbers.size() == sizes.size()) return integers(numbers);
   return beside.network().apply("Concat", parts, {{"axis", 0}});
+}
+
+Term from_other_end(const Term& index) {
+  if (const auto* number = std::get_if<int64_t>(&index.held)) return ~*number;
+  const auto* value = std::get_if<Value>(&index.held);
+  return value != nullptr && is_size(*value) ? make("Sub", {int64_t{-1}, cast(*value, DType::i64)}) : index;
 }
 
 Attributes window(int axes, int stride, int padding) {
@@ -83,6 +92,12 @@ Value expand_dims(const Value& x, const Ints& axes) { return make("Unsqueeze", {
 Value squeeze(const Value& x, const Ints& axes) { return axes.empty() ? x : make("Squeeze", {x, integers(axes)}); }
 
 Value slice(const Value& x, int axis, const Term& start, const Term& stop, int64_t step) {
+  // Going backwards from before the first element, ONNX takes that one and Python none. Forwards they agree.
+  const auto* first = std::get_if<int64_t>(&start.held);
+  if (step < 0 && (first == nullptr || *first < -1)) {
+    const Value reversed = slice(x, axis, -1, INT64_MIN, -1);
+    return slice(reversed, axis, from_other_end(start), from_other_end(stop), -std::max(step, -INT64_MAX));
+  }
   return make("Slice", {x, size_vector(x, {start}), size_vector(x, {stop}), integers({axis}), integers({step})});
 }
 
