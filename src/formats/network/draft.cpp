@@ -19,6 +19,8 @@ using onnx::no_value;
 using Kind = AttributeProto::Kind;
 using Role = DraftValue::Role;
 using Renumbering = std::unordered_map<ValueId, ValueId>;
+/// A function may pass one subgraph on many times, and it is still copied only once.
+using Copies = std::map<std::shared_ptr<const LinkedGraph>, std::shared_ptr<LinkedGraph>>;
 
 void renumber(Ids& ids, const Renumbering& numbers) {
   for (ValueId& id : ids) {
@@ -39,17 +41,25 @@ void find_captures(LinkedGraph& graph) {
 }
 
 /// Changes what a node reads, within its subgraphs too. Those are shared, so they are copied first.
-void rewire(LinkedNode& node, const Renumbering& numbers) {
+void rewire(LinkedNode& node, const Renumbering& numbers, Copies& copies) {
   renumber(node.inputs, numbers);
   for (onnx::LinkedAttribute& attribute : node.attributes) {
     if (!attribute.graph) continue;
-    auto graph = std::make_shared<LinkedGraph>(*attribute.graph);
-    for (LinkedNode& inner : graph->nodes) rewire(inner, numbers);
-    renumber(graph->outputs, numbers);
-    find_captures(*graph);
-    attribute.graph = std::move(graph);
+    std::shared_ptr<LinkedGraph>& copy = copies[attribute.graph];
+    if (!copy) {
+      copy = std::make_shared<LinkedGraph>(*attribute.graph);
+      for (LinkedNode& inner : copy->nodes) rewire(inner, numbers, copies);
+      renumber(copy->outputs, numbers);
+      find_captures(*copy);
+    }
+    attribute.graph = copy;
   }
   gather_captures(node);
+}
+
+void rewire(LinkedNode& node, const Renumbering& numbers) {
+  Copies copies;
+  rewire(node, numbers, copies);
 }
 
 Ids output_values(const std::vector<DraftOutput>& outputs) {

@@ -115,6 +115,7 @@ def test_subgraph_that_functions_pass_on_many_times():
     main = "g (bool c) => (bool y) { y = local.F0(c) <g = b () => (bool d) { d = Warp(c) }> }"
     model = with_functions(f"{main} {calls} FUNCTION F12 <g> (c) => (y) {{ y = {choice} }}")
     assert str(refusal(model)).endswith('Warp (opset 21): node "d"')
+    assert [node.kind for node in camshaft.net.import_network(model).nodes].count("If") == 1
 
 
 def test_subgraphs_nested_too_deeply():
