@@ -94,6 +94,11 @@ def test_an_unknown_operator_is_called_so(converted):
         converted(parse("g (float[2] x) => (float[2] y) { y = Warp(x) }"))
 
 
+def test_the_first_form_of_cast_is_not_copied(converted):
+    with pytest.raises(camshaft.Error, match="Cast.*not supported"):
+        converted(parse('g (float[2] x) => (int32[2] y) { y = Cast<to = "INT32">(x) }', opset=1))
+
+
 def test_fixed_shapes_settle_what_depends_on_sizes(converted):
     model = parse("g (float[a, b] x) => (float[] y) { s = Squeeze(x)\n y = Softmax(s) }")
     with pytest.raises(camshaft.Error, match="Softmax.*known only when the model runs"):

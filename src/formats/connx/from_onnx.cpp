@@ -294,6 +294,7 @@ std::optional<Attributes> copy_attributes(const onnx::LinkedNode& node, const Op
   constexpr std::string_view coordinates = "coordinate_transformation_mode";
   const bool differs =
       (op.kind == "BatchNormalization" && (node.outputs.size() > 1 || is("training_mode", int64_t{1}))) ||
+      ((op.kind == "Cast" || op.kind == "Tile") && node.opset < 6) ||
       (op.kind == "Resize" &&
        (node.opset < 11 || is(coordinates, "half_pixel_symmetric") || is(coordinates, "tf_half_pixel_for_nn")));
   if (differs || std::ranges::any_of(op.attributes, is_missing)) return std::nullopt;
