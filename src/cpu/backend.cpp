@@ -113,8 +113,9 @@ class CpuBackend final : public Backend {
 
   std::vector<Tactic> tactics(const Step& step) override {
     if (holds_objects(step) || step.has_computed_input()) return {};
-    for (const auto family : {elementwise_tactics, matmul_tactics, scaled_matmul_tactics, sweep_tactics,
-                              attention_tactics, row_tactics, movement_tactics, line_tactics, region_tactics}) {
+    for (const auto family :
+         {elementwise_tactics, matmul_tactics, scaled_matmul_tactics, sweep_tactics, attention_tactics, row_tactics,
+          movement_tactics, line_tactics, random_tactics, region_tactics}) {
       if (std::vector<Tactic> found = family(device_, step); !found.empty()) return found;
     }
     std::vector<Tactic> rivals = conv_tactics(device_, step);

@@ -132,6 +132,7 @@ std::vector<Tactic> attention_tactics(const Device& device, const Step& step);
 std::vector<Tactic> row_tactics(const Device& device, const Step& step);
 std::vector<Tactic> movement_tactics(const Device& device, const Step& step);
 std::vector<Tactic> line_tactics(const Device& device, const Step& step);
+std::vector<Tactic> random_tactics(const Device& device, const Step& step);
 std::vector<Tactic> region_tactics(const Device& device, const Step& step);
 
 }  // namespace camshaft::cpu

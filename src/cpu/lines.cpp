@@ -1,10 +1,9 @@
-// Steps that walk along one axis, element by element: `ArgReduce`, `Sort` and `Scan`. And `Random`.
+// Steps that walk along one axis, element by element: `ArgReduce`, `Sort` and `Scan`.
 #include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
 #include "cpu/launch.h"
-#include "reference/evaluate.h"
 
 namespace camshaft::cpu {
 namespace {
@@ -136,23 +135,6 @@ class ScanLaunch final : public LineLaunch {
   Scan op_;
 };
 
-class RandomLaunch final : public CpuLaunch {
- public:
-  RandomLaunch(const Device& device, const Step& step, const SizeValues& sizes)
-      : CpuLaunch(device), stream_(step.as<Random>()->stream), output_(step.outputs[0], sizes) {}
-
-  void run(const Frame& frame) override {
-    share(element_count(output_.shape), 4, [&](int64_t begin, int64_t end, int) {
-      auto* out = output_.data<float>(frame);
-      for (int64_t i = begin; i < end; ++i) out[i] = random_uniform(frame.random_seed, stream_, i);
-    });
-  }
-
- private:
-  int64_t stream_;
-  Array output_;
-};
-
 template <template <class> class L>
 std::vector<Tactic> typed_tactic(const Device& device, const Step& step) {
   switch (step.inputs[0].dtype) {
@@ -166,7 +148,6 @@ std::vector<Tactic> typed_tactic(const Device& device, const Step& step) {
 }  // namespace
 
 std::vector<Tactic> line_tactics(const Device& device, const Step& step) {
-  if (step.as<Random>() != nullptr) return only_tactic("random", device, step, make_launch<RandomLaunch>);
   if (step.as<ArgReduce>() != nullptr) return typed_tactic<ArgReduceLaunch>(device, step);
   if (step.inputs.empty() || step.inputs[0].dtype != step.outputs[0].dtype) return {};
   if (step.as<Sort>() != nullptr) return typed_tactic<SortLaunch>(device, step);

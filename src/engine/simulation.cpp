@@ -7,6 +7,7 @@
 #include "graph/weight.h"
 #include "plan/executor.h"
 #include "plan/lower.h"
+#include "plan/precision.h"
 #include "reference/difference.h"
 
 namespace camshaft {
@@ -33,9 +34,9 @@ Tensor multiply_on(const std::shared_ptr<Backend>& host, const Op& op, const Ten
   return executor.output(0);
 }
 
-Tensor round_to_tf32(const Tensor& tensor) {
+Tensor as_tf32(const Tensor& tensor) {
   Tensor result = tensor.clone();
-  for (float& x : result.values<float>()) x = std::bit_cast<float>((std::bit_cast<uint32_t>(x) + 0x1000) & ~0x1fffu);
+  round_to_tf32({static_cast<uint32_t*>(result.data()), static_cast<size_t>(result.count())});
   return result;
 }
 
@@ -157,7 +158,7 @@ Tensor Simulation::rounded(const Tensor& tensor, Precision precision, const Node
     overflows_.push_back({node.origins, is_factor, precision, largest});
     return tensor;
   }
-  return precision == Precision::tf32 ? round_to_tf32(tensor) : tensor.cast(factor_type(precision)).cast(DType::f32);
+  return precision == Precision::tf32 ? as_tf32(tensor) : tensor.cast(factor_type(precision)).cast(DType::f32);
 }
 
 }  // namespace camshaft

@@ -1,6 +1,7 @@
 #include "plan/precision.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "plan/norms.h"
@@ -108,6 +109,11 @@ Precision arithmetic_of(const Node& node, const PlanOptions& options) {
 
 bool is_factor(const Node& node, size_t input) {
   return is_product(node) && input < std::min<size_t>(node.inputs.size(), 3);
+}
+
+void round_to_tf32(std::span<uint32_t> words) {
+  for (uint32_t& word : words)
+    word = std::isnan(std::bit_cast<float>(word)) ? word | 0x400000 : (word + 0x1000) & ~0x1fffu;
 }
 
 ValueMap<Precision> find_reducible(const Graph& graph, const ValueSet& weights, const PlanOptions& options) {

@@ -19,6 +19,9 @@ Precision arithmetic_of(const Node& node, const PlanOptions& options);
 /// Whether a product multiplies this input. An attention's mask is only added.
 bool is_factor(const Node& node, size_t input);
 
+/// Rounds f32 values, given as their bits. Tensor cores would cut off the last 13 bits instead.
+void round_to_tf32(std::span<uint32_t> words);
+
 /// The f32 values that may be reduced between steps, each with the precision to which it may.
 ValueMap<Precision> find_reducible(const Graph& graph, const ValueSet& weights, const PlanOptions& options);
 

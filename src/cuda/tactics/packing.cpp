@@ -1,10 +1,10 @@
 // Packing weights for the tensor cores.
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include "base/format.h"
 #include "cuda/tactics/gemm.h"
+#include "plan/precision.h"
 
 namespace camshaft::cuda {
 namespace {
@@ -31,12 +31,6 @@ void pack(const char* from, int64_t columns, int64_t taps, int64_t bytes, const 
       }
     }
   }
-}
-
-/// Tensor cores would cut off the last 13 bits instead.
-void round_to_tf32(std::span<uint32_t> words) {
-  for (uint32_t& word : words)
-    word = std::isnan(std::bit_cast<float>(word)) ? word | 0x400000 : (word + 0x1000) & ~0x1fffu;
 }
 
 /// Transposes the 4 x 4 words of each four chunks.

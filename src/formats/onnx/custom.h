@@ -13,6 +13,7 @@ bool is_supported(const OnnxOp& op);
 /// Lists every unsupported operator in one error.
 void require_supported(const LinkedGraph& graph);
 
+/// Defined with the builder, which a user's function calls and which imports nodes in turn.
 Values import_custom(Importer& importer, Scope& scope, const LinkedNode& node);
 
 }  // namespace camshaft::onnx
