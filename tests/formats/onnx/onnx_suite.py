@@ -18,6 +18,7 @@ from fnmatch import fnmatch
 from multiprocessing.connection import wait
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import numpy_helper
@@ -212,11 +213,14 @@ def run_cases(folders, device, jobs, form=()):
 
 def expected_failures(release, device):
     """Patterns of names, each with the status that its cases have in this release and on this kind of device."""
+    here = {device, release.rpartition(".")[0]}
+    if np.lib.NumpyVersion(ml_dtypes.__version__) >= "0.6.0":
+        here.add("ml_dtypes>=0.6")
     patterns = {}
     for line in (HERE / "expected_failures.txt").read_text().splitlines():
         if fields := line.partition("#")[0].split():
             pattern, status, *places = fields
-            if not places or any(set(place.split("/")) <= {device, release.rpartition(".")[0]} for place in places):
+            if not places or any(set(place.split("/")) <= here for place in places):
                 patterns[pattern] = status
     return patterns
 
