@@ -1,5 +1,7 @@
 #include "cuda/backend.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "cuda/compiler.h"
 #include "cuda/limits.h"
@@ -10,6 +12,17 @@
 namespace camshaft {
 namespace cuda {
 namespace {
+
+/// Kernels work out a window's coordinates in 32 bits too.
+template <class Op>
+bool reaches_too_far(const Step& step) {
+  const Op* op = step.as<Op>();
+  if (op == nullptr) return false;
+  const auto is_far = [](const Dim& distance) { return distance.is_static() && distance.value() > 1 << 24; };
+  const auto& [strides, dilations, before, after] = op->window;
+  return std::ranges::any_of(strides, is_far) || std::ranges::any_of(dilations, is_far) ||
+         std::ranges::any_of(before, is_far) || std::ranges::any_of(after, is_far);
+}
 
 class CudaBackend : public Backend {
  public:
@@ -37,6 +50,7 @@ class CudaBackend : public Backend {
 
   std::vector<Tactic> tactics(const Step& step) override {
     if (!can_compute(step)) return {};
+    if (reaches_too_far<Conv>(step) || reaches_too_far<ConvTranspose>(step) || reaches_too_far<Pool>(step)) return {};
     if (step.has_computed_input()) return prologue_tactics(*device_, step);
     for (const auto family : {map_tactics, indexing_tactics, row_tactics, window_tactics, attention_tactics}) {
       if (Tactics found = family(*device_, step); !found.empty()) return found;

@@ -167,3 +167,11 @@ def test_a_hash_of_sizes_wraps_in_32_bits(device):
     found = camshaft.build(model, device=device).run({"x": normal(6)})
     np.testing.assert_array_equal(found["is_negative"], (np.arange(6) * factor).astype(np.int32) < 0)
     np.testing.assert_array_equal(found["hash"], (np.array([6]) * factor).astype(np.int32))
+
+
+@pytest.mark.parametrize("reach", [2**24, 2**32 + 1])
+def test_a_window_may_reach_far_into_the_padding(device, reach):
+    text = f"g (float[1, 16, 5] x) => (float[] y) {{ y = Conv<dilations = [{reach}], pads = [{reach}, 0]>(x, w) }}"
+    x, w = normal(1, 16, 5), normal(16, 16, 2, seed=1)
+    found = camshaft.build(parse(text, w=w), device=device).run({"x": x})["y"]
+    np.testing.assert_allclose(found, w[:, :, 1] @ x, atol=1e-5)
