@@ -214,8 +214,8 @@ def run_cases(folders, device, jobs, form=()):
 def expected_failures(release, device):
     """Patterns of names, each with the status that its cases have in this release and on this kind of device."""
     here = {device, release.rpartition(".")[0]}
-    if np.lib.NumpyVersion(ml_dtypes.__version__) >= "0.6.0":
-        here.add("ml_dtypes>=0.6")
+    if np.lib.NumpyVersion(ml_dtypes.__version__) >= "0.7.0":
+        here.add("ml_dtypes>=0.7")
     patterns = {}
     for line in (HERE / "expected_failures.txt").read_text().splitlines():
         if fields := line.partition("#")[0].split():
