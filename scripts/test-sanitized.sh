@@ -15,7 +15,8 @@ scripts/sanitized.sh $preset all
 build=$PWD/build-$preset
 
 export ASAN_OPTIONS=allocator_may_return_null=1:protect_shadow_gap=0 UBSAN_OPTIONS=print_stacktrace=1
-export TSAN_OPTIONS=halt_on_error=1 ORT_DISABLE_TELEMETRY=1
+# A forked child starts threads of its own, which ThreadSanitizer would otherwise refuse.
+export TSAN_OPTIONS=halt_on_error=1:die_after_fork=0 ORT_DISABLE_TELEMETRY=1
 status=0
 ctest --test-dir "$build" --parallel "$(nproc)" --output-on-failure --no-tests=error "${programs[@]}" || status=$?
 
