@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "plan/lower.h"
 #include "plan/tune.h"
@@ -13,7 +14,10 @@ namespace {
 /// A guess at a size that the user has said nothing about: one item, of an image or a sentence.
 int64_t usual_size(const Type& type, int axis, int64_t batch) {
   if (axis == 0 && type.rank() > 1) return batch;
-  return type.rank() == 4 && type.shape[1].highest() <= 4 ? 224 : 128;
+  if (type.rank() == 4 && type.shape[1].highest() <= 4) return 224;
+  // Tactics are timed on inputs of these sizes, so together they stay within 128^3.
+  const int64_t guesses = std::count_if(type.shape.begin() + 1, type.shape.end(), std::mem_fn(&Dim::is_symbol));
+  return guesses <= 3 ? 128 : int64_t{1} << (21 / guesses);
 }
 
 SizeValues completed(SizeValues sizes, const Graph& graph, int64_t batch) {

@@ -65,6 +65,15 @@ TEST(Plan, KeepsAHugeMaskInF32) {
   EXPECT_EQ(plan.steps.back()->step.prologue.operands.at(0).dtype, DType::f32);
 }
 
+TEST(Plan, GuessesSmallerSizesTheMoreAreUnknown) {
+  TestGraph g;
+  const Value x = g.input(g.random({1, 2, 2, 2, 2, 2}), {0, 1, 2, 3, 4, 5});
+  g.output(exp(x));
+  const auto backend = make_cpu_backend(1);
+  const auto plan = make_plan(g.graph, backend, *make_weight_cache(backend), {});
+  EXPECT_EQ(evaluate(x.shape(), plan->tuning_sizes[0]), (Shape{1, 16, 16, 16, 16, 16}));
+}
+
 TEST(Executor, RunsGrowingShapesWhoseSizesComeFromData) {
   TestGraph g;
   const Value x = g.input(g.random({1}), {0});
