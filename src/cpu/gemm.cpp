@@ -90,7 +90,7 @@ void GemmLaunch::plan_tasks() {
     const int64_t rows = ceil_div(rows_, row_blocks_);
     const bool left_stays = rows * depth <= cached_words;
     const int64_t block_panels =
-        std::max<int64_t>(1, (left_stays ? 64 : cached_words / 2 / rows) / routines.panel_width);
+        std::clamp<int64_t>((left_stays ? 64 : cached_words / 2 / rows) / routines.panel_width, 1, 6);
     column_blocks_ = ceil_div(panels.count(), block_panels);
   }
 
