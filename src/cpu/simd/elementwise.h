@@ -72,14 +72,22 @@ void map_words(const Operation& operation) {
   }
 }
 
-constexpr int activation_vectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+constexpr int activation_vectors = 4;
 
 /// Applies a function that has a form for several vectors.
 template <void (*several)(Floats (&)[activation_vectors]), void (*one)(Floats (&)[1])>
 void map_activation(const Operation& operation) {
   constexpr int n = activation_vectors;
   const Operation o = operation;
-  for (int64_t row = 0; row < o.rows; ++row) {
+  int64_t row = 0;
+  // A product's narrow panel fills the vectors from two rows.
+  for (; o.columns == n / 2 * lanes && row + 2 <= o.rows; row += 2) {
+    Floats x[n];
+    CAMSHAFT_EACH_VECTOR x[i] = load(o.in[0].row<float>(row + i % 2) + i / 2 * lanes);
+    several(x);
+    CAMSHAFT_EACH_VECTOR store(x[i], o.out.row<float>(row + i % 2) + i / 2 * lanes);
+  }
+  for (; row < o.rows; ++row) {
     const float* from = o.in[0].row<float>(row);
     auto* to = o.out.row<float>(row);
     int64_t done = 0;

@@ -25,6 +25,7 @@ HWY_INLINE float prepare_scores(float* x, const float* mask, int64_t columns, Fl
 }
 
 inline void exponentials(const Exponentials& given) {
+  constexpr int together = 4;
   const Exponentials e = given;  // A copy cannot alias the stores.
   // Finding all of the maxima first lets the processor overlap the rows.
   for (int64_t row = 0; row < e.rows; ++row) {
@@ -36,6 +37,17 @@ inline void exponentials(const Exponentials& given) {
     const Floats largest = splat(e.sums[row]);
     Floats sum = splat(0);
     int64_t i = 0;
+    for (; i + together * lanes <= e.columns; i += together * lanes) {
+      Floats terms[together];
+      CAMSHAFT_UNROLL
+      for (int v = 0; v < together; ++v) terms[v] = (load(x + i + v * lanes) - largest) * splat(log2_e);
+      quick_exp2(terms);
+      CAMSHAFT_UNROLL
+      for (int v = 0; v < together; ++v) {
+        store(terms[v], x + i + v * lanes);
+        sum += terms[v];
+      }
+    }
     for (; i + lanes <= e.columns; i += lanes) {
       const Floats term = quick_exp2((load(x + i) - largest) * splat(log2_e));
       store(term, x + i);
