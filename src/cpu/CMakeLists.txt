@@ -11,3 +11,5 @@ if(CAMSHAFT_SANITIZE)
   file(GLOB routines simd/*.cpp)
   set_source_files_properties(${routines} PROPERTIES COMPILE_DEFINITIONS CAMSHAFT_SANITIZED)
 endif()
+# The micro-kernel's loop just fits two cache lines, and is slower where it falls across three.
+set_source_files_properties(simd/avx2.cpp PROPERTIES COMPILE_OPTIONS -falign-loops=64)
