@@ -1,5 +1,7 @@
 #include "cpu/chain.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -7,8 +9,15 @@ namespace camshaft::cpu {
 namespace {
 
 constexpr size_t longest_chain = 8;
-// Parts of a core's second-level cache: for the lines between a chain's steps, and for its weights.
-constexpr int64_t band_bytes = int64_t{256} << 10, weight_bytes = int64_t{480} << 10;
+/// The most weights that a chain may have, and the least that each thread must write for a step to pass it on in bands.
+/// Both are parts of a core's second-level cache.
+constexpr int64_t weight_bytes = int64_t{480} << 10, spilling_bytes = int64_t{192} << 10;
+
+/// The part of that cache for the lines between a chain's steps.
+int64_t band_bytes() {
+  static const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return std::clamp<int64_t>(cache * 3 / 8, 256 << 10, 384 << 10);
+}
 
 struct Lines {
   int64_t begin = 0, end = 0;
@@ -39,7 +48,7 @@ class Chain final : public CpuLaunch {
     }
     const Bands& last = links_.back().bands;
     int64_t lines = 1;
-    while (lines < last.vertical.results && plan_lines(lines + 1) <= band_bytes) ++lines;
+    while (lines < last.vertical.results && plan_lines(lines + 1) <= band_bytes()) ++lines;
     per_image_ = ceil_div(last.vertical.results, lines);
     while (last.images * per_image_ % pool.size() != 0 && per_image_ < last.vertical.results) ++per_image_;
     plan_lines(ceil_div(last.vertical.results, per_image_));
@@ -48,6 +57,7 @@ class Chain final : public CpuLaunch {
       std::erase(read_early_, output_buffer(link.bands));
     }
     spare_output_ = reserve(output_bytes(last));
+    launches[0]->lead_chain();
     launches[0]->reserve(static_cast<int64_t>(scratch_bytes()));
   }
 
@@ -135,7 +145,8 @@ bool continues(const Bands& before, const Bands& next, int threads) {
   const Operand &output = before.step->outputs[0], &input = next.step->inputs[0];
   const bool is_same =
       input.buffer == output.buffer && input.offset == 0 && input.shape == output.shape && input.is_dense();
-  return before.step->has_one_reader && is_same && !next.copies_input && output_bytes(before) > threads * band_bytes;
+  return before.step->has_one_reader && is_same && !next.copies_input &&
+         output_bytes(before) > threads * spilling_bytes;
 }
 
 }  // namespace

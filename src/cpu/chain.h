@@ -26,18 +26,22 @@ class BandedLaunch : public CpuLaunch {
 
   /// Empty if this launch cannot.
   const std::optional<Bands>& bands() const { return bands_; }
+  /// Tells it that it is the first of a chain.
+  void lead_chain() { leads_chain_ = true; }
   /// Comes once in each run, before any lines.
   virtual void begin(const Frame& frame) = 0;
   /// Lines are numbered through all of the images; these lie within one.
   virtual void run_lines(const Frame& frame, int64_t line, int64_t lines, int thread) const = 0;
 
  protected:
+  bool leads_chain() const { return leads_chain_; }
   /// Offers bands, if the step's images have two axes and its weights are few enough for a chain.
   void offer_bands(const Step& step, const Shape& result, const WindowAxes& axes, int64_t weight_bytes,
                    bool copies_input);
 
  private:
   std::optional<Bands> bands_;
+  bool leads_chain_ = false;
 };
 
 /// Replaces each run of launches that gains by it with one chain, which `owner` then keeps. The first launch of a chain

@@ -78,14 +78,16 @@ void GemmLaunch::plan_tasks() {
   const int64_t threads = is_small_ ? 1 : pool.size();
   output_stays_ = batches * rows_ * columns <= 3 * cached_words * threads;
 
-  if (depth * columns <= cached_words && batches * tiles >= 4 * threads) {
+  // Each thread reads all of the factor that is not shared out, which should thus be the smaller one.
+  const bool shares_columns = threads > 1 && batches * rows_ < columns && panels.count() >= 2 * threads;
+  if (!shares_columns && depth * columns <= cached_words && batches * tiles >= 4 * threads) {
     // The right factor stays in each core's cache, so the threads share out the rows.
     row_blocks_ = ceil_div(tiles, std::clamp<int64_t>(cached_words / 4 / (depth + columns) / tile_rows, 4, 32));
     // Results that are not prefetched are best written in long rows, and so a few at a time.
     if ((output_stays_ || !epilogue_.works_in_place()) && columns > depth && columns >= 4 * routines.panel_width)
       row_blocks_ = ceil_div(tiles, 4);
   } else {
-    // It streams from memory, so each panel should meet as many rows as can stay in the cache meanwhile.
+    // It streams past, so each panel should meet as many rows as can stay in the cache meanwhile.
     row_blocks_ = ceil_div(tiles, 44);
     const int64_t rows = ceil_div(rows_, row_blocks_);
     const bool left_stays = rows * depth <= cached_words;
@@ -141,26 +143,38 @@ void GemmLaunch::aim_at_panel(Product& product, const Task& task, size_t chunk, 
   product.upcoming_words = chunks_[chunk].segments * chunks_[chunk].depth * stride;
 }
 
-/// Where the right factor stays in the cache, has a product prefetch its share of the next task's rows instead: those
-/// of the output or of the left factor, whichever are longer.
-bool GemmLaunch::aim_at_rows(Product& product, const Task& task, size_t chunk, int64_t panel) const {
+/// Has a product prefetch its share of the next task's rows of the output, if they are longer than the left factor's.
+bool GemmLaunch::aim_at_output(Product& product, const Task& task, int64_t panel) const {
   const Panels& panels = right_.panels();
   const int64_t columns = right_.matrices().columns;
-  if (column_blocks_ > 1 || task.row + 2 * task.rows > rows_ || batch_.shape.back() > 1 ||
-      panels.depth() * columns > cached_words)
-    return false;
-  if (columns > panels.depth() && epilogue_.works_in_place() && product.c_stride == columns) {
-    product.upcoming = product.c + (task.rows * columns + (task.rows - 1) * panels.column(panel));
-    // Reading a line that another core holds would only add to the cost of taking it over.
-    product.upcoming_words = output_stays_ ? 0 : task.rows * product.columns;
-    return true;
-  }
+  if (columns <= panels.depth() || !epilogue_.works_in_place() || product.c_stride != columns) return false;
+  product.upcoming = product.c + (task.rows * columns + (task.rows - 1) * panels.column(panel));
+  // Reading a line that another core holds would only add to the cost of taking it over.
+  product.upcoming_words = output_stays_ ? 0 : task.rows * product.columns;
+  return true;
+}
+
+/// The same for the left factor, if its rows follow one another.
+bool GemmLaunch::aim_at_left(Product& product, const Task& task, size_t chunk, int64_t panel) const {
+  const Panels& panels = right_.panels();
   if (window_ || row_stride_ != panels.depth()) return false;
   const auto parts = static_cast<int64_t>(chunks_.size()) * panels.count(),
              part = static_cast<int64_t>(chunk) * panels.count() + panel;
   product.upcoming_words = task.rows * row_stride_ / parts;
   product.upcoming = product.a + (task.rows * row_stride_ - chunks_[chunk].start + part * product.upcoming_words);
   return true;
+}
+
+/// Chooses what a product prefetches: rows where the right factor stays in the cache, and otherwise more of that.
+void GemmLaunch::aim(Product& product, const Task& task, size_t chunk, int64_t panel) const {
+  const bool streams_rows = column_blocks_ == 1 && task.row + 2 * task.rows <= rows_ && batch_.shape.back() == 1 &&
+                            right_.panels().depth() * right_.matrices().columns <= cached_words;
+  if (task.index < 0) {
+    // Only a chain's first step reads what is not in the core's own cache.
+    if (streams_rows && leads_chain()) aim_at_left(product, task, chunk, panel);
+  } else if (!streams_rows || !(aim_at_output(product, task, panel) || aim_at_left(product, task, chunk, panel))) {
+    aim_at_panel(product, task, chunk, panel);
+  }
 }
 
 /// For a product that takes the last chunk of its panel.
@@ -209,7 +223,7 @@ void GemmLaunch::run_task(const Frame& frame, const Task& task, int thread) cons
       product.b = right_.panel(task.matrix, panel) + chunk.right_row * product.b_stride;
       product.c = sums.row<float>(0) + (reuses_sums ? column - done : column);
       if (is_last) set_finish(product, frame, block.row, block.column + column, factors);
-      if (task.index >= 0 && !aim_at_rows(product, task, i, panel)) aim_at_panel(product, task, i, panel);
+      aim(product, task, i, panel);
       multiply_(product);
       const int64_t waiting = column + product.columns - done;
       if (!is_last || (waiting < group * routines.panel_width && panel + 1 < task.end_panel)) continue;

@@ -55,7 +55,9 @@ class GemmLaunch : public BandedLaunch {
   void plan_tasks();
   Task task_at(int64_t index) const;
   void aim_at_panel(Product& product, const Task& task, size_t chunk, int64_t panel) const;
-  bool aim_at_rows(Product& product, const Task& task, size_t chunk, int64_t panel) const;
+  bool aim_at_output(Product& product, const Task& task, int64_t panel) const;
+  bool aim_at_left(Product& product, const Task& task, size_t chunk, int64_t panel) const;
+  void aim(Product& product, const Task& task, size_t chunk, int64_t panel) const;
   void set_finish(Product& product, const Frame& frame, int64_t row, int64_t column, ColumnFactors& factors) const;
   void run_task(const Frame& frame, const Task& task, int thread) const;
 
