@@ -101,8 +101,10 @@ void FinishPlan::take_float_finish(Path& path, Finishes finishes) {
   }
   limits_.lowest = path.take_lower_bound().value_or(-infinity);
   limits_.highest = path.take_number(Function::min).value_or(infinity);
-  if (is_narrow) writes_narrow_output_ = path.is_at_end() && output_.array.dtype == DType::bf16;
-  if (finishes == Finishes::bytes) writes_narrow_output_ = take_bytes(path);
+  if (finishes != Finishes::yes && output_.array.dtype == DType::bf16)
+    writes_narrow_output_ = path.is_at_end();
+  else if (finishes == Finishes::rounded)
+    writes_narrow_output_ = take_bytes(path);
 }
 
 void FinishPlan::take_rescaling(Path& path) {
@@ -176,6 +178,7 @@ Finish FinishPlan::finish(const Frame& frame, int64_t row, int64_t column) const
 NarrowFinish FinishPlan::narrow_finish(const Frame& frame, int64_t row, int64_t column) const {
   NarrowFinish finish{.rescaling = rescaling_};
   if (residual_ && residual_->array.dtype != DType::f32) finish.residual = residual_->at(frame, row, column);
+  finish.out_type = writes_narrow_output_ ? output_.array.dtype : DType::f32;
   if (output_.array.element_size < int64_t{sizeof(float)})
     (writes_narrow_output_ ? finish.out : finish.later_out) = output_.at(frame, row, column);
   return finish;

@@ -8,9 +8,9 @@ namespace camshaft::cpu {
 /// What a kernel can apply.
 enum class Finishes : uint8_t {
   no,
-  yes,     ///< A `Finish`.
-  bytes,   ///< That, and the rounding to bytes.
-  narrow,  ///< A `Finish`, and all of a `NarrowFinish`, as a product of narrow factors can.
+  yes,      ///< A `Finish`.
+  rounded,  ///< That, and the rounding to bytes or to bf16.
+  narrow,   ///< A `Finish`, and all of a `NarrowFinish`, as a product of narrow factors can.
 };
 
 /// Room for one panel's scales and offsets, where the model's are all equal, or too few to be read in whole vectors.

@@ -1,6 +1,7 @@
 #include "cpu/operators.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <functional>
 
@@ -65,10 +66,7 @@ void copy_elements(const Operation& operation) {
   for (int64_t row = 0; row < o.rows; ++row) {
     const T* from = o.in[0].row<T>(row);
     T* to = o.out.row<T>(row);
-    if (o.out_step != 1) {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < o.columns; ++i) std::memcpy(to + i * o.out_step, from + i * o.step, sizeof(T));
-    } else if (o.step == 1) {
+    if (o.step == 1) {
       std::memmove(to, from, o.columns * sizeof(T));
     } else if (o.step == 0) {
       std::fill_n(to, o.columns, T{*from});
@@ -105,10 +103,11 @@ Operator conversion_operator(const Routines& routines, DType from, DType to) {
 }
 
 Operator copy_operator(const Routines& routines, size_t element_size, int64_t out_step) {
+  if (out_step != 1) return routines.scatter[std::countr_zero(element_size)];
   switch (element_size) {
     case 1: return copy_elements<uint8_t>;
     case 2: return copy_elements<uint16_t>;
-    case 4: return out_step == 1 ? routines.copy_words : copy_elements<uint32_t>;
+    case 4: return routines.copy_words;
     default: return copy_elements<uint64_t>;
   }
 }

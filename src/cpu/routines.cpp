@@ -85,6 +85,7 @@ std::vector<Routines> native_routines() {
   const auto add_level = [&](std::string_view name, Format last) {
     Routines& level = all.emplace_back(full);
     level.name = name;
+    level.sweeps_to_bf16 = last == Format::bf16;
     if (last != Format::bf16) level.multiply[static_cast<int>(Format::bf16)] = nullptr;
     if (last == Format::i16) level.multiply[static_cast<int>(Format::u8i8)] = nullptr;
   };

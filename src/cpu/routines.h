@@ -103,6 +103,7 @@ struct Rescaling {
 struct NarrowFinish {
   Rows residual;
   Rows out;  ///< If null, the results go to the sums' own place, 32 bits wide.
+  DType out_type = DType::f32;
   Rescaling rescaling;
   Rows later_out;  ///< Where the caller is going to put the results, which is worth fetching meanwhile.
 };
@@ -154,7 +155,7 @@ struct Sweep {
   const float* weights = nullptr;  ///< [channels / lanes, rounded up][taps][lanes]
   float* out = nullptr;            ///< [rows][channels]
   Finish finish;
-  NarrowFinish narrow;  ///< Only for an output of bytes, and its zero.
+  NarrowFinish narrow;  ///< Only for a narrow output, and the zero of bytes.
 };
 
 /// Some lines of a depthwise convolution of one image, by a square window without dilation. Steps count floats.
@@ -169,6 +170,8 @@ struct Slide {
   NarrowFinish narrow;  ///< As for a `Sweep`.
 };
 using Slider = void (*)(const Slide&);
+/// The most lines that a `Slider` computes together, which then share their loads.
+constexpr int slide_height = 3;
 
 /// exp(t - max(t)) in place along each row, where t = x * scale + mask. A row of minus infinities gives zeros.
 struct Exponentials {
@@ -206,12 +209,14 @@ struct Routines {
   int64_t lanes;          ///< The floats in a vector.
   int64_t panel_width;    ///< The most columns of a `Product`.
 
-  bool has_quick_integers;  ///< Whether products of 8-bit integers beat those of floats.
+  bool has_quick_integers;      ///< Whether products of 8-bit integers beat those of floats.
+  bool sweeps_to_bf16 = false;  ///< Whether a `Sweep` or a `Slide` can have an output of that type.
 
   /// These give null for what is left to scalar code.
   Operator (*function)(Function function, DType dtype);
   Operator (*conversion)(DType from, DType to);
-  Operator copy_words;  ///< Copies 32-bit elements, with any `step`.
+  Operator copy_words;              ///< Copies 32-bit elements, with any `step`.
+  std::array<Operator, 4> scatter;  ///< These copy elements of 1, 2, 4 and 8 bytes, with any `out_step` too.
   /// Rounds `rows` rows of f32 to bf16, and makes each two a row of words, as a right factor has them.
   Operator pair_rows;
   void (*pipeline)(const Pipeline&);

@@ -46,14 +46,15 @@ class SweepLaunch final : public BandedLaunch {
         weights_(weights),
         result_(evaluate(step.outputs[0].shape, sizes)),
         input_(*this, step.inputs[0], sizes, Format::f32),
-        epilogue_(*this, step, sizes, pool_op_ != nullptr ? Finishes::no : Finishes::bytes),
+        epilogue_(*this, step, sizes, finishes(step)),
         axes_(axes(step, sizes)),
         window_(axes_, input_.strides()[0], result_.back(), is(Reduction::max) ? -infinity : 0),
         slider_(find_slider()) {
     offer_bands(step, result_, axes_, 0, input_.is_copied());
     if (slider_ != nullptr) {
       constexpr int64_t block_sums = 16384;
-      block_rows_ = std::clamp<int64_t>(block_sums / (result_[2] * result_[3]), 2, 8) * result_[2];
+      block_rows_ = slide_height * result_[2];
+      block_rows_ *= std::clamp<int64_t>(block_sums / (block_rows_ * result_[3]), 1, 3);
     } else {
       constexpr int64_t table_entries = 1024, block_sums = 8192;
       const int64_t fitting =
@@ -84,6 +85,13 @@ class SweepLaunch final : public BandedLaunch {
 
  private:
   bool is(Reduction reduction) const { return pool_op_ != nullptr && pool_op_->reduction == reduction; }
+
+  Finishes finishes(const Step& step) const {
+    if (pool_op_ != nullptr) return Finishes::no;
+    // The instruction takes subnormal numbers for zero, which only a reduced precision allows.
+    const bool may_round = routines.sweeps_to_bf16 && step.precision == Precision::bf16;
+    return step.outputs[0].dtype == DType::bf16 && !may_round ? Finishes::yes : Finishes::rounded;
+  }
 
   WindowAxes axes(const Step& step, const SizeValues& sizes) const {
     if (pool_op_ != nullptr)

@@ -89,6 +89,20 @@ TEST(Elementwise, Strides) {
   }
 }
 
+TEST(Elementwise, FewChannels) {
+  for (const DType dtype : {DType::f32, DType::u8, DType::i16, DType::i64}) {
+    for (int64_t channels = 2; channels <= 5; ++channels) {
+      SCOPED_TRACE(format("{} channels of {}", channels, dtype));
+      TestGraph m;
+      const auto planar = [&] { return channels_last(m.input({2, channels, 31, 37}, dtype)); };
+      m.output(planar());
+      m.output(planar() + m.weight({channels}, dtype));
+      m.output(concat({m.input({2, 31, 37, 1}, dtype), planar(), m.input({2, 31, 37, channels}, dtype)}, 3));
+      expect_matches(m);
+    }
+  }
+}
+
 TEST(Elementwise, LongProgramsAndQuantization) {
   TestGraph m;
   const Value x = m.input({33, 47}), e = exp(x), t = tanh(e + m.weight({47}));

@@ -96,6 +96,12 @@ TEST(Int8, EveryFormOfRescaling) {
     m.output(snapped() * 0.5 + wholes({columns}));
     m.output(cast(abs(snapped()), DType::i16));
     m.output(scaled({rows, 1}) + residual());
+    for (int parts = 0; parts < 16; ++parts) {
+      Value x = (parts & 1) != 0 ? snapped() : scaled({columns}) + wholes({columns});
+      if ((parts & 2) != 0) x = x * 0.5;
+      if ((parts & 4) != 0) x = x + residual() * 0.25;
+      m.output((parts & 8) != 0 ? bytes(x, 9) : x);
+    }
     expect_matches(m, {.tolerance = 0});
   }
 }
@@ -186,6 +192,25 @@ TEST(Bf16, ValuesBetweenProducts) {
     const auto backend = make_cpu_backend(1);
     const auto plan = make_plan(m.graph, backend, *make_weight_cache(backend), {.precision = Precision::bf16});
     EXPECT_EQ(std::ranges::count(plan->buffers, DType::bf16, &Buffer::dtype), 5);
+    use_instruction_set("");
+  }
+}
+
+TEST(Bf16, DepthwiseResultsAreStoredSo) {
+  for (const ConvCase& c : {ConvCase{{2, 11, 9, 37}, {37, 3, 3, 1}, 37, 1, 1, 1, 1},
+                            {{1, 15, 8, 32}, {32, 3, 3, 1}, 32, 2, 1, 1, 1},
+                            {{1, 6, 7, 50}, {50, 2, 3, 1}, 50}}) {
+    SCOPED_TRACE(c.name());
+    TestGraph m;
+    const auto small = [&](const Shape& shape) { return cast(m.weight(shape, DType::i2), DType::f32); };
+    const Value x = c.conv(cast(m.input(c.input, DType::i4), DType::f32), small(c.filters)) + small({c.groups});
+    m.output(ConvCase{{0, 0, 0, 0}}.conv(clamp(x, -40, 30), small({9, 1, 1, c.groups})));
+    expect_matches(m, {.tolerance = 0, .precision = Precision::bf16});
+
+    use_instruction_set("emulated");
+    const auto backend = make_cpu_backend(1);
+    const auto plan = make_plan(m.graph, backend, *make_weight_cache(backend), {.precision = Precision::bf16});
+    EXPECT_EQ(std::ranges::count(plan->buffers, DType::bf16, &Buffer::dtype), 1);
     use_instruction_set("");
   }
 }

@@ -1,4 +1,4 @@
-// Elementwise functions, conversions and copies of tiles.
+// Elementwise functions and conversions of tiles.
 #pragma once
 
 #include "cpu/simd/narrow.h"
@@ -53,7 +53,6 @@ HWY_INLINE Floats integer_function(Floats a, Floats b, Floats) {
 }
 
 HWY_INLINE Floats integer_to_float(Floats a, Floats, Floats) { return hn::ConvertTo(floats, bits(a)); }
-HWY_INLINE Floats unchanged(Floats a, Floats, Floats) { return a; }
 
 /// Applies a function of 32-bit elements. The output may be one of the inputs.
 template <Floats (*function)(Floats, Floats, Floats), int arguments>
@@ -175,62 +174,6 @@ inline Operator find_conversion(DType from, DType to) {
   if (from == f32 && to == u8) return map_elements<float, uint8_t, saturating_cast<uint8_t>>;
   if (from == f32 && to == i8) return map_elements<float, int8_t, saturating_cast<int8_t>>;
   return nullptr;
-}
-
-/// A vector made of runs of four floats, which lie `stride` apart.
-template <class Tag>
-HWY_INLINE hn::Vec<Tag> load_runs(Tag tag, const float* from, int64_t stride) {
-  constexpr int64_t runs = hn::MaxLanes(Tag()) / 4;
-  if constexpr (runs == 1) {
-    return hn::LoadU(tag, from);
-  } else {
-    const hn::Half<Tag> half;
-    return hn::Combine(tag, load_runs(half, from + runs / 2 * stride, stride), load_runs(half, from, stride));
-  }
-}
-
-/// to[row][column] = from[row + column * step], for four rows of one vector.
-HWY_INLINE void transpose_block(const float* from, int64_t step, Rows to) {
-  Floats x[4];
-  CAMSHAFT_UNROLL
-  for (int i = 0; i < 4; ++i) x[i] = load_runs(floats, from + i * step, 4 * step);
-  const Floats low02 = hn::InterleaveLower(floats, x[0], x[2]), high02 = hn::InterleaveUpper(floats, x[0], x[2]);
-  const Floats low13 = hn::InterleaveLower(floats, x[1], x[3]), high13 = hn::InterleaveUpper(floats, x[1], x[3]);
-  store(hn::InterleaveLower(floats, low02, low13), to.row<float>(0));
-  store(hn::InterleaveUpper(floats, low02, low13), to.row<float>(1));
-  store(hn::InterleaveLower(floats, high02, high13), to.row<float>(2));
-  store(hn::InterleaveUpper(floats, high02, high13), to.row<float>(3));
-}
-
-inline void copy_words(const Operation& operation) {
-  const Operation o = operation;
-  if (o.step == 1) return map_words<unchanged, 1>(o);
-  if (o.step == 0) {
-    for (int64_t row = 0; row < o.rows; ++row) {
-      const Floats x = splat(*o.in[0].row<float>(row));
-      for (int64_t i = 0; i < o.columns; i += lanes) store(x, o.out.row<float>(row) + i, o.columns - i);
-    }
-    return;
-  }
-  const bool transposes = o.in[0].stride == sizeof(float);
-  if (transposes && o.rows >= 4 && o.columns >= lanes) {
-    // The last blocks overlap their neighbours.
-    for (int64_t left = 0; left < o.columns; left += lanes) {
-      for (int64_t top = 0; top < o.rows; top += 4) {
-        const int64_t row = std::min(top, o.rows - 4), column = std::min(left, o.columns - lanes);
-        transpose_block(o.in[0].row<float>(row) + column * o.step, o.step,
-                        {o.out.row<float>(row) + column, o.out.stride});
-      }
-    }
-  } else if (o.rows > o.columns) {
-    for (int64_t i = 0; i < o.columns; ++i) {
-      for (int64_t row = 0; row < o.rows; ++row) o.out.row<float>(row)[i] = o.in[0].row<float>(row)[i * o.step];
-    }
-  } else {
-    for (int64_t row = 0; row < o.rows; ++row) {
-      for (int64_t i = 0; i < o.columns; ++i) o.out.row<float>(row)[i] = o.in[0].row<float>(row)[i * o.step];
-    }
-  }
 }
 
 }  // namespace camshaft::cpu::HWY_NAMESPACE

@@ -1,4 +1,4 @@
-// Turning sums that are still in registers into the bf16 or the bytes that the next product reads.
+// Loading and storing vectors as the bf16 or the bytes that products read.
 #pragma once
 
 #include "cpu/simd/pipeline.h"
@@ -69,34 +69,6 @@ HWY_INLINE void store_quantized(const Floats (&x)[vectors], int zero, uint8_t* t
 #endif
   CAMSHAFT_UNROLL
   for (int v = 0; v < vectors; ++v) store_bytes(nearest_byte(x[v], zero), to + v * lanes, count);
-}
-
-/// Takes neighbouring vectors of i32 sums, of `count` elements each, through a `Rescaling`. `c` is their own place.
-template <int vectors>
-HWY_INLINE void rescale(Floats (&x)[vectors], const NarrowFinish& n, int64_t row, int64_t column, float* c,
-                        int64_t count) {
-#define CAMSHAFT_EACH CAMSHAFT_UNROLL for (int v = 0; v < vectors; ++v)
-  const Rescaling& r = n.rescaling;
-  CAMSHAFT_EACH {
-    const int64_t at = column + v * lanes;
-    x[v] = hn::MulAdd(hn::ConvertTo(floats, bits(x[v])), load(r.scales + at), load(r.offsets + at));
-  }
-  if (r.snaps) {
-    CAMSHAFT_EACH x[v] = at_most(at_least(hn::Round(x[v]), splat(r.lowest)), splat(r.highest));
-  }
-  if (r.second_offsets != nullptr) {
-    CAMSHAFT_EACH x[v] = hn::MulAdd(x[v], splat(r.second_scale), load(r.second_offsets + column + v * lanes));
-  }
-  if (n.residual.data != nullptr) {
-    const uint8_t* residual = n.residual.row<uint8_t>(row) + column;
-    CAMSHAFT_EACH {
-      const Floats steps = hn::ConvertTo(floats, bits(load_bytes(residual + v * lanes, count)));
-      x[v] = hn::MulAdd(steps, splat(r.residual_scale), x[v]);
-    }
-  }
-  if (n.out.data != nullptr) return store_quantized(x, r.zero, n.out.row<uint8_t>(row) + column, count);
-  CAMSHAFT_EACH store(x[v], c + v * lanes, count);
-#undef CAMSHAFT_EACH
 }
 
 }  // namespace camshaft::cpu::HWY_NAMESPACE

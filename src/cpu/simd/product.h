@@ -1,15 +1,10 @@
 // The matrix product's micro-kernel. Every sum adds its terms in order, so the tiling never changes a result.
 #pragma once
 
-#include "cpu/simd/narrow.h"
+#include "cpu/simd/rescale.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
-
-/// The vectors across a tile: as many as leave registers for one row of b and one element of a.
-constexpr int tile_vectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
-constexpr int64_t panel_width = tile_vectors * lanes;
-static_assert(panel_width <= widest_panel);
 
 template <Format format>
 constexpr bool sums_integers = format >= Format::i16;
@@ -55,10 +50,12 @@ HWY_INLINE Floats add_sums(Floats a, Floats b) {
   return sums_integers<format> ? from_bits(bits(a) + bits(b)) : a + b;
 }
 
-/// Walks through `Product::upcoming`, a little at each step of each tile.
-struct Prefetcher {
-  const char* next;
-  int64_t step;
+/// What the tiles of a product share.
+struct Tiling {
+  /// Walks through `Product::upcoming`, a little at each step of each tile.
+  const char* upcoming;
+  int64_t upcoming_step;
+  Rescaler rescaler;
 };
 
 /// Completes a tile of sums that starts at this row and column of a product, and stores it. Each vector has `count`
@@ -73,14 +70,7 @@ HWY_INLINE void finish_tile(Floats (&sums)[rows][vectors], const Product& p, int
   if (const float* bias = p.finish.bias) {
     CAMSHAFT_EACH_SUM sums[r][v] = add_sums<format>(sums[r][v], load(bias + column + v * lanes, count));
   }
-  if constexpr (sums_integers<format>) {
-    if (const NarrowFinish narrow = p.narrow; narrow.rescaling.scales != nullptr) {
-      // A row at a time, since neighbouring steps take different units of the processor, and can then overlap.
-      CAMSHAFT_UNROLL
-      for (int r = 0; r < rows; ++r) rescale(sums[r], narrow, row + r, column, c + r * c_stride, count);
-      return;
-    }
-  } else {
+  if constexpr (!sums_integers<format>) {
     if (const float* residual = p.finish.residual) {
       CAMSHAFT_EACH_SUM sums[r][v] += load(residual + (row + r) * residual_stride + column + v * lanes, count);
     }
@@ -134,7 +124,7 @@ HWY_INLINE void prefetch_finish(const Product& p, int64_t row) {
 
 /// Computes `rows` rows of whole vectors, from `row` on.
 template <Format format, int rows, int vectors>
-void multiply_tile(const Product& p, int64_t row, Prefetcher& prefetcher) {
+void multiply_tile(const Product& p, int64_t row, Tiling& tiling) {
   Floats sums[rows][vectors];
   if (p.accumulate) {
     CAMSHAFT_EACH_SUM sums[r][v] = load(p.c + (row + r) * p.c_stride + v * lanes);
@@ -144,8 +134,8 @@ void multiply_tile(const Product& p, int64_t row, Prefetcher& prefetcher) {
   prefetch_finish<format, rows, vectors>(p, row);
 
   const float* b = p.b;
-  const char* upcoming = prefetcher.next;
-  const int64_t b_stride = p.b_stride, upcoming_step = prefetcher.step, depth = p.depth;
+  const char* upcoming = tiling.upcoming;
+  const int64_t b_stride = p.b_stride, upcoming_step = tiling.upcoming_step, depth = p.depth;
   for (int64_t segment = 0; segment < p.segments && depth > 0; ++segment) {
     // These point at the ends of their runs, so that one counter is both the index and the loop's condition.
     const float* a[rows];
@@ -165,13 +155,19 @@ void multiply_tile(const Product& p, int64_t row, Prefetcher& prefetcher) {
       upcoming += upcoming_step;
     } while (++k != 0);
   }
-  prefetcher.next = upcoming;
+  tiling.upcoming = upcoming;
 
-  finish_tile<format>(sums, p, row, 0, lanes);
+  if (!sums_integers<format> || tiling.rescaler == nullptr) return finish_tile<format>(sums, p, row, 0, lanes);
+  if (const float* bias = p.finish.bias) {
+    CAMSHAFT_EACH_SUM sums[r][v] = add_sums<format>(sums[r][v], load(bias + v * lanes));
+  }
+  HWY_ALIGN float buffer[rows * panel_width];
+  CAMSHAFT_EACH_SUM store(sums[r][v], buffer + r * panel_width + v * lanes);
+  tiling.rescaler(buffer, p, row, rows);
 #undef CAMSHAFT_EACH_SUM
 }
 
-using TileFunction = void (*)(const Product&, int64_t, Prefetcher&);
+using TileFunction = void (*)(const Product&, int64_t, Tiling&);
 
 template <Format format, int... index>
 TileFunction tile_function(int64_t rows, int64_t vectors, std::integer_sequence<int, index...>) {
@@ -192,7 +188,7 @@ void finish_buffered(const float* buffer, const Product& p, int64_t row) {
 
 /// A tile whose last vector is partial goes through a buffer.
 template <Format format>
-void multiply_ragged_tile(TileFunction function, const Product& p, int64_t row, int64_t rows, Prefetcher& prefetcher) {
+void multiply_ragged_tile(TileFunction function, const Product& p, int64_t row, int64_t rows, Tiling& tiling) {
   HWY_ALIGN float buffer[tile_rows * panel_width];
   Product whole = p;
   if (p.table != nullptr)
@@ -207,7 +203,12 @@ void multiply_ragged_tile(TileFunction function, const Product& p, int64_t row, 
     for (int64_t i = 0; i < p.columns; i += lanes)
       store(load(p.c + (row + r) * p.c_stride + i, p.columns - i), buffer + r * panel_width + i);
   }
-  function(whole, 0, prefetcher);
+  const Rescaler rescaler = std::exchange(tiling.rescaler, nullptr);
+  // The bias of integers is part of the panel, and so can be read in whole vectors.
+  if (rescaler != nullptr) whole.finish.bias = p.finish.bias;
+  function(whole, 0, tiling);
+  tiling.rescaler = rescaler;
+  if (rescaler != nullptr) return rescaler(buffer, p, row, rows);
   if (rows == tile_rows) return finish_buffered<format, tile_rows>(buffer, p, row);
   for (int64_t r = 0; r < rows; ++r) finish_buffered<format, 1>(buffer + r * panel_width, p, row + r);
 }
@@ -216,22 +217,27 @@ void multiply_ragged_tile(TileFunction function, const Product& p, int64_t row, 
 template <Format format>
 void multiply(const Product& p) {
   const int64_t tiles = (p.rows + tile_rows - 1) / tile_rows, vectors = (p.columns + lanes - 1) / lanes;
-  Prefetcher prefetcher{reinterpret_cast<const char*>(p.b), 0};
+  Tiling tiling{reinterpret_cast<const char*>(p.b), 0, nullptr};
+  if constexpr (sums_integers<format>)
+    tiling.rescaler = find_rescaler(p.narrow, std::make_integer_sequence<int, rescaling_forms>());
   if (p.upcoming_words > 0) {
     const auto steps = static_cast<float>(tiles * p.segments * p.depth);
     const auto step = static_cast<int64_t>(static_cast<float>(p.upcoming_words * sizeof(float)) / steps + 0.9f);
-    prefetcher = {reinterpret_cast<const char*>(p.upcoming), std::min<int64_t>(step, 128)};
+    tiling.upcoming = reinterpret_cast<const char*>(p.upcoming);
+    tiling.upcoming_step = std::min<int64_t>(step, 128);
   }
+  // A rescaler copes with a partial vector by itself.
+  const bool is_whole = p.columns % lanes == 0 || (tiling.rescaler != nullptr && !p.accumulate);
   // Tiles of nearly equal height, since a low one cannot keep the multipliers busy.
   const int64_t height = static_cast<uint32_t>(p.rows) / static_cast<uint32_t>(tiles), taller = p.rows - height * tiles;
   for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
     const int64_t rows = height + (tile < taller ? 1 : 0);
     const TileFunction function =
         tile_function<format>(rows, vectors, std::make_integer_sequence<int, tile_rows * tile_vectors>());
-    if (p.columns % lanes == 0)
-      function(p, row, prefetcher);
+    if (is_whole)
+      function(p, row, tiling);
     else
-      multiply_ragged_tile<format>(function, p, row, rows, prefetcher);
+      multiply_ragged_tile<format>(function, p, row, rows, tiling);
     row += rows;
   }
 }

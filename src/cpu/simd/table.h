@@ -1,6 +1,7 @@
 // Gathers one instruction set's routines.
 #pragma once
 
+#include "cpu/simd/copies.h"
 #include "cpu/simd/elementwise.h"
 #include "cpu/simd/pipeline.h"
 #include "cpu/simd/product.h"
@@ -18,6 +19,7 @@ inline Routines make_routines(std::string_view name) {
       .function = find_function,
       .conversion = find_conversion,
       .copy_words = copy_words,
+      .scatter = {scatter<uint8_t>, scatter<uint16_t>, scatter<uint32_t>, scatter<uint64_t>},
       .pair_rows = pair_rows,
       .pipeline = run_pipeline,
 #if HWY_TARGET == HWY_AVX3

@@ -33,6 +33,11 @@ using Floats = hn::Vec<hn::ScalableTag<float>>;
 using Integers = hn::Vec<hn::ScalableTag<int32_t>>;
 constexpr int64_t lanes = HWY_LANES(float);
 
+/// The vectors across a product's tile: as many as leave registers for one row of b and one element of a.
+constexpr int tile_vectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+constexpr int64_t panel_width = tile_vectors * lanes;
+static_assert(panel_width <= widest_panel);
+
 HWY_INLINE Floats splat(float x) { return hn::Set(floats, x); }
 HWY_INLINE Floats load(const float* from) { return hn::LoadU(floats, from); }
 HWY_INLINE void store(Floats x, float* to) { hn::StoreU(x, floats, to); }

@@ -27,7 +27,13 @@ HWY_INLINE void sweep_tile(const Sweep& s, int64_t row, int64_t channel, int64_t
     }
   }
   CAMSHAFT_EACH_SUM sums[p][v] = finished(sums[p][v], s.finish, row + p, channel + v * lanes, count);
-  if (s.narrow.out.data != nullptr) {
+#if HWY_TARGET == HWY_AVX3
+  if (s.narrow.out_type == DType::bf16) {
+    CAMSHAFT_EACH_SUM store_bf16(sums[p][v], s.narrow.out.row<uint16_t>(row + p) + channel + v * lanes, count);
+    return;
+  }
+#endif
+  if (s.narrow.out_type == DType::u8) {
     CAMSHAFT_UNROLL
     for (int p = 0; p < pixels; ++p)
       store_quantized(sums[p], s.narrow.rescaling.zero, s.narrow.out.row<uint8_t>(row + p) + channel, count);
@@ -52,58 +58,86 @@ void sweep(const Sweep& given) {
   for (; row < s.rows; ++row) sweep_channels<kind, 1>(s, row);
 }
 
-/// One line of one vector of channels. Each input is loaded once, and added to all of the results that are under way.
-template <int window, int stride, class Result>
-HWY_INLINE void slide_line(const Slide& s, const Floats (&weights)[window][window], int64_t line, int64_t channel,
-                           Result* out) {
-  constexpr int under_way = (window + stride - 1) / stride;
+/// Stores `count` results as `Result`, which for 16 bits is bf16.
+template <class Result>
+HWY_INLINE void store_as(Floats x, Result* to, int64_t count, int zero) {
+  if constexpr (std::is_same_v<Result, float>) store(x, to, count);
+  if constexpr (std::is_same_v<Result, uint8_t>) store_bytes(nearest_byte(x, zero), to, count);
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (std::is_same_v<Result, uint16_t>) store_bf16(x, to, count);
+#endif
+}
+
+/// `lines` lines of one vector of channels. Each input is loaded once, and added to all of the results that are under
+/// way.
+template <int window, int stride, int lines, class Result>
+HWY_INLINE void slide_lines(const Slide& s, const Floats (&weights)[window][window], int64_t line, int64_t channel,
+                            Result* out) {
+#define CAMSHAFT_EACH_LINE CAMSHAFT_UNROLL for (int l = 0; l < lines; ++l)
+  constexpr int under_way = (window + stride - 1) / stride, lines_read = window + (lines - 1) * stride;
   static constexpr float zeros[lanes] = {};
-  const float* from[window];
-  int64_t steps[window];
+  const float* from[lines_read];
+  int64_t steps[lines_read];
   CAMSHAFT_UNROLL
-  for (int i = 0; i < window; ++i) {
+  for (int i = 0; i < lines_read; ++i) {
     const int64_t y = s.top + line * stride + i;
     const bool inside = y >= 0 && y < s.height;
     from[i] = inside ? s.image + y * s.line_step + std::max<int64_t>(s.left, 0) * s.step + channel : zeros;
     steps[i] = inside ? s.step : 0;
   }
-  const int64_t count = s.channels - channel;
+  const int64_t count = s.channels - channel, out_line = s.line_pixels * s.channels;
   const Floats bias = s.finish.bias != nullptr ? load(s.finish.bias + channel, count) : splat(0);
   const Floats lowest = splat(s.finish.lowest), highest = splat(s.finish.highest);
-  out += line * s.line_pixels * s.channels + channel;
-  Floats sums[under_way];
-  CAMSHAFT_UNROLL
-  for (Floats& sum : sums) sum = bias;
+  const bool clamps = s.finish.lowest != -infinity || s.finish.highest != infinity;
+  out += line * out_line + channel;
+  Floats sums[lines][under_way];
+  CAMSHAFT_EACH_LINE CAMSHAFT_UNROLL for (Floats& sum : sums[l]) sum = bias;
   for (int64_t pixel = 1 - under_way, x = s.left; pixel < s.line_pixels; ++pixel) {
     CAMSHAFT_UNROLL
     for (int phase = 0; phase < stride; ++phase, ++x) {
       if (static_cast<uint64_t>(x) >= static_cast<uint64_t>(s.width)) continue;
       CAMSHAFT_UNROLL
-      for (int i = 0; i < window; ++i) {
+      for (int i = 0; i < lines_read; ++i) {
         const Floats input = load(from[i]);
         from[i] += steps[i];
-        CAMSHAFT_UNROLL
-        for (int age = 0; age * stride + phase < window; ++age)
-          sums[age] = hn::MulAdd(input, weights[i][age * stride + phase], sums[age]);
+        CAMSHAFT_EACH_LINE {
+          if (i < l * stride || i >= l * stride + window) continue;
+          CAMSHAFT_UNROLL
+          for (int age = 0; age * stride + phase < window; ++age)
+            sums[l][age] = hn::MulAdd(input, weights[i - l * stride][age * stride + phase], sums[l][age]);
+        }
       }
     }
     if (pixel >= 0) {
-      const Floats result = at_most(at_least(sums[under_way - 1], lowest), highest);
-      if constexpr (std::is_same_v<Result, float>)
-        store(result, out, count);
-      else
-        store_bytes(nearest_byte(result, s.narrow.rescaling.zero), out, count);
+      if (clamps) {
+        CAMSHAFT_EACH_LINE sums[l][under_way - 1] = at_most(at_least(sums[l][under_way - 1], lowest), highest);
+      }
+      CAMSHAFT_EACH_LINE store_as(sums[l][under_way - 1], out + l * out_line, count, s.narrow.rescaling.zero);
       out += s.channels;
     }
-    CAMSHAFT_UNROLL
-    for (int age = under_way - 1; age > 0; --age) sums[age] = sums[age - 1];
-    sums[0] = bias;
+    CAMSHAFT_EACH_LINE {
+      CAMSHAFT_UNROLL
+      for (int age = under_way - 1; age > 0; --age) sums[l][age] = sums[l][age - 1];
+      sums[l][0] = bias;
+    }
   }
+#undef CAMSHAFT_EACH_LINE
 }
 
-template <int window, int stride>
-void slide(const Slide& given) {
+/// Does as many of the lines from `line` on as it can `together` at a time, and the rest fewer at a time.
+template <int window, int stride, int together, class Result>
+HWY_INLINE void slide_channels(const Slide& s, const Floats (&weights)[window][window], int64_t line, int64_t channel,
+                               Result* out) {
+  for (; line + together <= s.lines; line += together)
+    slide_lines<window, stride, together>(s, weights, line, channel, out);
+  if constexpr (together > 1) slide_channels<window, stride, together - 1>(s, weights, line, channel, out);
+}
+
+template <int window, int stride, class Result>
+void slide_into(const Slide& given, Result* out) {
   const Slide s = given;  // A copy cannot alias the stores.
+  // A larger window's sums fill the registers with one line.
+  constexpr int together = window == 3 ? slide_height : 1;
   for (int64_t channel = 0; channel < s.channels; channel += lanes) {
     Floats weights[window][window];
     CAMSHAFT_UNROLL
@@ -112,13 +146,17 @@ void slide(const Slide& given) {
       for (int j = 0; j < window; ++j)
         weights[i][j] = load(s.weights + channel * window * window + (i * window + j) * lanes);
     }
-    for (int64_t line = 0; line < s.lines; ++line) {
-      if (s.narrow.out.data != nullptr)
-        slide_line<window, stride>(s, weights, line, channel, s.narrow.out.row<uint8_t>(0));
-      else
-        slide_line<window, stride>(s, weights, line, channel, s.out);
-    }
+    slide_channels<window, stride, together>(s, weights, 0, channel, out);
   }
+}
+
+template <int window, int stride>
+void slide(const Slide& s) {
+#if HWY_TARGET == HWY_AVX3
+  if (s.narrow.out_type == DType::bf16) return slide_into<window, stride>(s, s.narrow.out.row<uint16_t>(0));
+#endif
+  if (s.narrow.out_type == DType::u8) return slide_into<window, stride>(s, s.narrow.out.row<uint8_t>(0));
+  slide_into<window, stride>(s, s.out);
 }
 
 inline Slider find_slider(int64_t window, int64_t stride) {
