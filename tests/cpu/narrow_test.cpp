@@ -173,6 +173,15 @@ TEST(Bf16, Products) {
     GTEST_SKIP() << "this processor lacks AVX-512 bf16, so only an emulation of its kernels has run";
 }
 
+/// How many buffers a plan for bf16 keeps in that type, whether or not this processor has it.
+int64_t buffers_in_bf16(const TestGraph& m) {
+  use_instruction_set("emulated");
+  const auto backend = make_cpu_backend(1);
+  const auto plan = make_plan(m.graph, backend, *make_weight_cache(backend), {.precision = Precision::bf16});
+  use_instruction_set("");
+  return std::ranges::count(plan->buffers, DType::bf16, &Buffer::dtype);
+}
+
 /// Bf16 holds small whole numbers exactly, so storing them in it changes nothing.
 TEST(Bf16, ValuesBetweenProducts) {
   for (const auto& [pixels, channels] : {std::pair<int64_t, int64_t>{6, 80}, {5, 21}}) {
@@ -187,12 +196,7 @@ TEST(Bf16, ValuesBetweenProducts) {
     const Value third = abs(clamp(layer(second, 1), -50, 50)) - first;
     m.output(matmul(third, small(m.weight({channels, 9}, DType::i8))));
     expect_matches(m, {.tolerance = 0, .precision = Precision::bf16});
-
-    use_instruction_set("emulated");
-    const auto backend = make_cpu_backend(1);
-    const auto plan = make_plan(m.graph, backend, *make_weight_cache(backend), {.precision = Precision::bf16});
-    EXPECT_EQ(std::ranges::count(plan->buffers, DType::bf16, &Buffer::dtype), 5);
-    use_instruction_set("");
+    EXPECT_EQ(buffers_in_bf16(m), 5);
   }
 }
 
@@ -206,12 +210,7 @@ TEST(Bf16, DepthwiseResultsAreStoredSo) {
     const Value x = c.conv(cast(m.input(c.input, DType::i4), DType::f32), small(c.filters)) + small({c.groups});
     m.output(ConvCase{{0, 0, 0, 0}}.conv(clamp(x, -40, 30), small({9, 1, 1, c.groups})));
     expect_matches(m, {.tolerance = 0, .precision = Precision::bf16});
-
-    use_instruction_set("emulated");
-    const auto backend = make_cpu_backend(1);
-    const auto plan = make_plan(m.graph, backend, *make_weight_cache(backend), {.precision = Precision::bf16});
-    EXPECT_EQ(std::ranges::count(plan->buffers, DType::bf16, &Buffer::dtype), 1);
-    use_instruction_set("");
+    EXPECT_EQ(buffers_in_bf16(m), 1);
   }
 }
 
