@@ -211,9 +211,9 @@ def run_cases(folders, device, jobs, form=()):
     return sorted(results, key=lambda result: result.name)
 
 
-def expected_failures(release, device):
-    """Patterns of names, each with the status that its cases have in this release and on this kind of device."""
-    here = {device, release.rpartition(".")[0]}
+def expected_failures(release, device, form):
+    """Patterns of names, each with the status that its cases have in this release, kind of device and form."""
+    here = {device, release.rpartition(".")[0], "symbolic" if "symbolic" in form else "static"}
     if np.lib.NumpyVersion(ml_dtypes.__version__) >= "0.7.0":
         here.add("ml_dtypes>=0.7")
     patterns = {}
@@ -225,9 +225,9 @@ def expected_failures(release, device):
     return patterns
 
 
-def surprises(results, release, device):
+def surprises(results, release, device, form=()):
     """A line for each case that fails without being listed, or is listed and does something else."""
-    patterns = expected_failures(release, device.lower().partition(":")[0])
+    patterns = expected_failures(release, device.lower().partition(":")[0], form)
     lines = []
     for result in results:
         expected = next((status for pattern, status in patterns.items() if fnmatch(result.name, pattern)), "passed")
@@ -261,7 +261,7 @@ def main():
     folders = [folder for folder in folders if any(fnmatch(folder.name, f"*{p}*") for p in options.patterns or [""])]
     results = run_cases(folders, options.device, options.jobs, options.form)
     release = options.onnx or onnx.__version__
-    unexpected = surprises(results, release, options.device)
+    unexpected = surprises(results, release, options.device, options.form)
     listed = [f"fell back {each.name}: {'; '.join(each.fallbacks)}" for each in results if each.fallbacks]
     print(*(listed if options.fallbacks else []), *unexpected, sep="\n")
     counts = Counter(result.status for result in results)

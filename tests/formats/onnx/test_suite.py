@@ -20,7 +20,7 @@ def test_onnx_suite(device, form, tmp_path_factory):
     cases = onnx_suite.find_cases(None, tmp_path_factory.getbasetemp())
     assert len(cases) > 1000
     results = onnx_suite.run_cases(cases, device, len(os.sched_getaffinity(0)), form)
-    surprises = onnx_suite.surprises(results, onnx.__version__, device)
+    surprises = onnx_suite.surprises(results, onnx.__version__, device, form)
     assert not surprises, "\n".join(surprises)
 
 
