@@ -150,6 +150,7 @@ std::vector<Case> make_cases() {
       {"linear_one_row", fp16, linear(1, 1536, 1003)},
       {"linear_short", fp16, linear(300, 24, 20)},
       {"linear_many_rows", fp16, linear(40000, 136, 256)},
+      {"linear_many_deep", fp16, linear(17050, 704, 232), {"_together", "_paired"}},
       {"linear_bf16", bf16, linear(130, 256, 192)},
       {"linear_exact", fp32, linear(70, 75, 133)},
       {"linear_exact_long", fp32, linear(33, 397, 44)},
@@ -162,7 +163,10 @@ std::vector<Case> make_cases() {
       {"gated_tf32", tf32, gated(130, 188, 64)},
       {"folded_norms", fp16, folded_norms(200, 384, 256, true)},
       {"folded_norms_few_rows", fp16, folded_norms(2, 192, 12, false)},
+      {"folded_norms_deep", fp16, folded_norms(300, 704, 704, true), {"_together", "_paired"}},
       {"residual", fp16, residual(2500, 64, 384)},
+      {"residual_deep", fp16, residual(300, 64, 704), {"_together"}},
+      {"conv_wide", fp16, conv({3, 14, 13, 72}, {232, 3, 3, 72}, window({1, 1}, {1, 1}, {1, 1})), {"_paired"}},
       {"conv_3x3", fp16, conv({3, 14, 13, 128}, {96, 3, 3, 128}, window({1, 1}, {1, 1}, {1, 1}))},
       {"conv_lopsided", fp16, conv({2, 17, 23, 40}, {64, 2, 3, 40}, window({2, 3}, {0, 2}, {1, 0}, {2, 1}))},
       {"conv_strided_1x1", fp16, conv({2, 14, 14, 256}, {128, 1, 1, 256}, window({2, 2}, {0, 0}, {0, 0}))},
@@ -187,11 +191,17 @@ std::vector<Case> make_cases() {
                         {batch(g, {2, 4, 5, 6}), g.weight({6, 3, 3, 4})}));
        }},
       {"matmul_batched", fp32,
-       [](TestGraph& g) { g.output(matmul(batch(g, {2, 1, 33, 20}), transpose(g.input({3, 18, 20}), {0, 2, 1}))); }},
+       [](TestGraph& g) {
+         g.output(matmul(batch(g, {2, 1, 33, 20}), transpose(g.input({3, 18, 20}), {0, 2, 1})));
+       }},
       {"matmul_batched_half", fp16,
-       [](TestGraph& g) { g.output(matmul(after_product(g, {3, 70, 24}), after_product(g, {1, 24, 40}))); }},
+       [](TestGraph& g) {
+         g.output(matmul(after_product(g, {3, 70, 24}), after_product(g, {1, 24, 40})));
+       }},
       {"matmul_bytes", fp32,
-       [](TestGraph& g) { g.output(matmul(g.input({5, 70}, DType::u8), g.weight({70, 9}, DType::i8))); }},
+       [](TestGraph& g) {
+         g.output(matmul(g.input({5, 70}, DType::u8), g.weight({70, 9}, DType::i8)));
+       }},
       {"max_pool", fp16, pool({2, 11, 12, 16}, Reduction::max, {3, 3}, window({2, 2}, {1, 1}, {1, 1}))},
       {"mean_pool", fp32, pool({2, 11, 3}, Reduction::mean, {4}, window({1}, {2}, {1}))},
       {"mean_pool_3d", fp32,
@@ -218,7 +228,10 @@ std::vector<Case> make_cases() {
       {"functions_i8", fp32, [](TestGraph& g) { all_functions(g, DType::i8); }},
       {"movement", fp32, movement},
       {"indexing", fp32, indexing},
-      {"random", fp32, [](TestGraph& g) { g.output(g.graph.add(Random{{3, 50}, 7}, {}).result()); }},
+      {"random", fp32,
+       [](TestGraph& g) {
+         g.output(g.graph.add(Random{{3, 50}, 7}, {}).result());
+       }},
   };
 }
 

@@ -10,6 +10,7 @@ struct Case {
   std::string name;
   Precision precision;
   std::function<void(TestGraph&)> build;
+  std::vector<std::string> focus = {};  ///< Every tactic with one of these in its name is tried, and not just a sample.
 };
 
 const std::vector<Case>& cases();

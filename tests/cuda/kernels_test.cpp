@@ -12,8 +12,9 @@
 namespace camshaft::cuda_test {
 namespace {
 
-/// Up to `limit` of the tactics that the plan's steps have, evenly spread. Each case starts elsewhere among them.
-std::vector<std::string> some_tactics(const Plan& plan, size_t limit, size_t start) {
+/// Up to `limit` of the tactics that the plan's steps have, evenly spread, and those in the case's focus. Each case
+/// starts elsewhere among them.
+std::set<std::string> some_tactics(const Plan& plan, const Case& test, size_t limit, size_t start) {
   std::set<std::string> names;
   for (const auto& planned : plan.steps) {
     const std::vector<Tactic> tactics = plan.backend->tactics(planned->step);
@@ -22,8 +23,13 @@ std::vector<std::string> some_tactics(const Plan& plan, size_t limit, size_t sta
     }
   }
   const std::vector<std::string> all(names.begin(), names.end());
-  std::vector<std::string> some(std::min(limit, all.size()));
-  for (size_t i = 0; i < some.size(); ++i) some[i] = all[(start + i * all.size() / some.size()) % all.size()];
+  const size_t count = std::min(limit, all.size());
+  std::set<std::string> some;
+  for (size_t i = 0; i < count; ++i) some.insert(all[(start + i * all.size() / count) % all.size()]);
+  for (const std::string& name : all) {
+    if (std::ranges::any_of(test.focus, [&](const std::string& part) { return name.find(part) != std::string::npos; }))
+      some.insert(name);
+  }
   return some;
 }
 
@@ -88,7 +94,7 @@ TEST_P(Kernels, Run) {
   const auto backend = make_cuda_backend(0);
   const auto plan = plan_with(g, backend, test.precision);
   expect_runs(g, *plan, expected, test.precision);
-  for (const std::string& tactic : some_tactics(*plan, 20, GetParam())) {
+  for (const std::string& tactic : some_tactics(*plan, test, 20, GetParam())) {
     SCOPED_TRACE(tactic);
     expect_runs(g, *plan_with(g, backend, test.precision, tactic), expected, test.precision);
   }

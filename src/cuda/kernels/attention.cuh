@@ -21,16 +21,18 @@ class Attention {
     wait_for_previous_kernel();
     load_rows<block_queries, Step::head_size>(query_tile(), step_.query(batch_, head_), step_.query_stride(),
                                               first_query_, step_.queries());
-    if (tiles > 0) load_tile(0);
-    commit_copies();
+    for (int tile = 0; tile < early_tiles; ++tile) {
+      if (tile < tiles) load_tile(tile);
+      commit_copies();
+    }
     for (int tile = 0; tile < tiles; ++tile) {
       const int first_key = tile * block_keys + key_warp_ * warp_keys;
       f32 scores[warp_keys / 8][4] = {}, mask[warp_keys / 8][4];
       if constexpr (Step::has_mask) load_mask(mask, first_key);
-      wait_for_copies<0>();
+      tile == 0 ? wait_for_copies<early_tiles - 1>() : wait_for_copies<0>();
       if constexpr (Step::uses_wgmma) publish_to_tensor_cores();
       __syncthreads();
-      if (tile + 1 < tiles) load_tile(tile + 1);
+      if (tile + 1 >= early_tiles && tile + 1 < tiles) load_tile(tile + 1);
       commit_copies();
       if (tile == 0 && !Step::uses_wgmma) load_queries();
       if (first_key >= keys || is_idle) continue;
@@ -52,6 +54,8 @@ class Attention {
   static constexpr int key_warps = Step::key_warps, warp_keys = Step::warp_keys;
   static constexpr int block_queries = 16 * Step::query_warps, block_keys = key_warps * warp_keys;
   static constexpr int depth_steps = ceil_div(Step::head_size, 16), output_steps = ceil_div(Step::value_size, 16);
+  // Tiles that are requested at the start. Where warps share out the keys, there is seldom a second.
+  static constexpr int early_tiles = key_warps == 1 ? 2 : 1;
   // A tile lies in panels of 64 columns, each swizzled.
   static constexpr int key_pitch = ceil_div(depth_steps, 4) * row_bytes,
                        value_pitch = ceil_div(output_steps, 4) * row_bytes;
@@ -98,12 +102,17 @@ class Attention {
           load_matrices(query_tile() + place<block_queries>(16 * query_warp_ + lane_ % 16, 2 * i + lane_ / 16));
   }
 
+  // Where there are many queries, it is worth a second copy of the code not to clamp the keys of a whole tile.
   DEVICE void load_mask(Scores& mask, int first_key) const {
+    const auto load = [&](bool clamps) {
 #pragma unroll
-    for (int i = 0; i < warp_keys / 2; ++i) {
-      mask[i / 4][i % 4] = step_.mask(batch_, head_, min(query(i % 4 / 2), step_.queries() - 1),
-                                      min(key(first_key, i / 4, i), step_.keys() - 1));
-    }
+      for (int i = 0; i < warp_keys / 2; ++i) {
+        const int column = key(first_key, i / 4, i);
+        mask[i / 4][i % 4] = step_.mask(batch_, head_, min(query(i % 4 / 2), step_.queries() - 1),
+                                        clamps ? min(column, step_.keys() - 1) : column);
+      }
+    };
+    key_warps == 1 && first_key + warp_keys <= step_.keys() ? load(false) : load(true);
   }
 
   DEVICE void multiply_keys(Scores& scores, int tile) const {
@@ -252,16 +261,38 @@ class Attention {
     }
   }
 
-  DEVICE void write() const {
+  // A lane has two columns of each group of 8. Swapping with its neighbour gives it four of one group in each pair, so
+  // that a row's four lanes write a whole sector of memory. This comes before any branch that parts the lanes.
+  DEVICE void swap_columns() {
+    const bool is_odd = lane_ % 2;
+#pragma unroll
+    for (int i = 0; i < 4 * output_steps; ++i) {
+      f32 &first = outputs_[i / 4 * 2][i % 4], &second = outputs_[i / 4 * 2 + 1][i % 4];
+      const f32 other = __shfl_xor_sync(~0u, pick(is_odd, first, second), 1);
+      first = pick(is_odd, other, first), second = pick(is_odd, second, other);
+    }
+  }
+
+  // Given `?:`, the compiler moves the shuffles into both sides of a branch, where they take microseconds.
+  static DEVICE f32 pick(bool condition, f32 a, f32 b) {
+    asm("{.reg .pred p; setp.ne.b32 p, %2, 0; selp.f32 %0, %0, %1, p;}" : "+f"(a) : "f"(b), "r"(u32(condition)));
+    return a;
+  }
+
+  DEVICE void write() {
+    swap_columns();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (query(half) >= step_.queries()) continue;
       const f32 scale = step_.gives_zeros(totals_[half]) ? 0 : __fdividef(1, totals_[half]);
       const int row = (batch_ * step_.queries() + query(half)) * step_.heads() + head_;
 #pragma unroll
-      for (int group = 0; group < Step::value_size / 8; ++group) {
-        const Vector<f32, 2> result = {outputs_[group][2 * half] * scale, outputs_[group][2 * half + 1] * scale};
-        write_epilogue(step_, row, 8 * group + lane_ % 4 * 2, result);
+      for (int pair = 0; pair < output_steps; ++pair) {
+        Vector<f32, 4> result;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) result[i] = outputs_[2 * pair + i / 2][2 * half + i % 2] * scale;
+        const int column = 16 * pair + lane_ % 2 * 8 + lane_ / 2 % 2 * 4;
+        if (Step::value_size % 16 == 0 || column < Step::value_size) write_epilogue(step_, row, column, result);
       }
     }
   }

@@ -4,6 +4,7 @@
 // With few rows, latency is all that counts: weights are requested before the previous kernel has ended, loops are
 // unrolled, and a cluster of `split` blocks shares out K. With many, one `persistent` block for each SM walks over the
 // tiles; if its warpgroups `alternate`, each takes whole tiles, and hides its epilogue behind the other's products.
+// Such tiles have few rows, so two blocks may be `paired`: each loads half of the weights for both.
 // An input that a prologue computes goes to the tensor cores from registers, and the stages hold weights alone.
 #pragma once
 #include "computed_input.cuh"
@@ -14,6 +15,7 @@ class HopperGemm {
  public:
   static constexpr int tile_m = Step::tile_m, tile_n = Step::tile_n, slabs = Step::slabs, stages = Step::stages;
   static constexpr int split = Step::split, k_blocks = Step::k_blocks / split, warps = 4 * Step::groups;
+  static constexpr int team = Step::paired ? 2 : 1;
 
   DEVICE HopperGemm(const Step& step, u32 shared) : step_(step), shared_(shared) {}
 
@@ -22,7 +24,7 @@ class HopperGemm {
 #pragma unroll
     for (int stage = 0; stage < stages; ++stage) {
       barrier_init(full(stage), 1);
-      if (refills) barrier_init(empty(stage), Step::alternate ? 4 : warps);
+      if (refills) barrier_init(empty(stage), (Step::alternate ? 4 : warps) * team);
     }
     if (split > 1) {
       barrier_init(parts_ready(), 1);
@@ -32,7 +34,8 @@ class HopperGemm {
   }
 
   DEVICE void load() const {
-    constexpr int early = stages < k_blocks ? stages : k_blocks;
+    // A persistent block starts only as its SM falls idle, and more weights than this would hold up its first input.
+    constexpr int most = Step::persistent ? 2 : stages, early = most < k_blocks ? most : k_blocks;
 #pragma unroll
     for (int block = 0; block < early; ++block) load_weights(block, first_tile_, block);
     auto origin = step_.origin(first_row(first_tile_));
@@ -49,9 +52,12 @@ class HopperGemm {
           step_.load_input(shared_ + input_offset(at.stage), origin, rank_ * k_blocks + block, full(at.stage));
       }
       tile += gridDim.x;
-      if (!Step::persistent || tile >= tiles()) return;
+      if (!Step::persistent || tile >= tiles()) break;
       origin = step_.origin(first_row(tile));
     }
+    // A block must not exit while its partner may still signal it.
+    for (int stage = 0; Step::paired && stage < stages; ++stage, at.advance())
+      barrier_wait(empty(at.stage), at.parity ^ 1);
   }
 
   DEVICE void multiply(int warp) const {
@@ -63,7 +69,10 @@ class HopperGemm {
       End end(step_, warp_row, 64, first_column(tile));
       ComputedInput<Step, slabs, k_blocks> input(step_, warp_row, 64, rank_ * k_blocks);
       if (split > 1) end.owned = owned_chunks(warp);
-      end.begin();
+      if (late_blocks > 0)
+        wait_for_previous_kernel();
+      else
+        end.begin();
       f32 sums[slabs][tile_n / 2];
       // Taking turns also keeps a warpgroup from mistaking an earlier trip round the ring for its own.
       if (Step::alternate && turn > 0) named_sync(1 + group, 256);
@@ -71,12 +80,12 @@ class HopperGemm {
       if constexpr (Step::computes_input)
         multiply_computed(sums, input);
       else
-        last_stage = multiply_tile(sums, group_row, turn);
+        last_stage = multiply_tile(sums, end, group_row, turn);
       if (Step::alternate && tile + gridDim.x < tiles()) named_arrive(2 - group, 256);
       end.get_ready();
       wgmma_wait<0>();
       pin(sums);
-      if (Step::persistent && threadIdx.x % 32 == 0) arrive(empty(last_stage));
+      if (Step::persistent) release(last_stage);
       if constexpr (split > 1) add_parts(sums, warp, end.owned);
       end.finish(sums);
       if (!Step::persistent) return;
@@ -93,6 +102,10 @@ class HopperGemm {
   static constexpr int column_tiles = (Step::columns + tile_n - 1) / tile_n;
   static constexpr int chunks = End::bands * End::lines, part_bytes = 32 * 8 * 4;
   static constexpr bool refills = Step::persistent || stages < k_blocks;
+  // Loading the epilogue's operands first would keep the tensor cores waiting, unless another warpgroup is using them.
+  // So those loads are spread over a long tile's last blocks, with two more for them to arrive in.
+  static constexpr bool loads_late = Step::persistent && !Step::alternate && End::holds_moments;
+  static constexpr int late_blocks = loads_late && End::pieces + 2 <= k_blocks ? End::pieces + 2 : 0;
 
   // A stage, and the parity of the trip round the ring.
   struct Ring {
@@ -102,9 +115,10 @@ class HopperGemm {
     }
   };
 
-  DEVICE int tiles() const { return ceil_div(step_.rows(), tile_m) * column_tiles; }
-  static DEVICE int first_row(u32 tile) { return tile / column_tiles * tile_m; }
-  static DEVICE int first_column(u32 tile) { return tile % column_tiles * tile_n; }
+  // A pair's tiles have neighbouring numbers and rows. The last pair's second tile may lie beyond the edge.
+  DEVICE int tiles() const { return ceil_div(step_.rows(), tile_m * team) * team * column_tiles; }
+  static DEVICE int first_row(u32 tile) { return (tile / team / column_tiles * team + tile % team) * tile_m; }
+  static DEVICE int first_column(u32 tile) { return tile / team % column_tiles * tile_n; }
 
   // Shared memory holds the stages, then the barriers, and then the parts that other blocks of a split send.
   static DEVICE u32 input_offset(int stage) { return stage * (input_bytes + weight_bytes); }
@@ -122,32 +136,51 @@ class HopperGemm {
 
   DEVICE void load_weights(int stage, int tile, int block) const {
     arrive_expecting(full(stage), input_bytes + weight_bytes);
-    load_bytes(shared_ + weight_offset(stage), weights(tile, block), weight_bytes, full(stage));
+    const u32 share = weight_bytes / team, first = blockIdx.x % team * share;
+    load_bytes<Step::paired>(shared_ + weight_offset(stage) + first, weights(tile, block) + first, share, full(stage));
+  }
+
+  // Tells each block that fills the stage that this warp has finished with it.
+  DEVICE void release(int stage) const {
+    const u32 lane = threadIdx.x % 32;
+    if (lane >= team) return;
+    if constexpr (Step::paired)
+      arrive_remote(in_block(empty(stage), lane));
+    else
+      arrive(empty(stage));
+  }
+
+  DEVICE void multiply_block(Sums& sums, int group_row, int block, Ring at, int previous_stage) const {
+    barrier_wait(full(at.stage), at.parity);
+    wgmma_begin();
+#pragma unroll
+    for (int k = 0; k < Step::k_steps; ++k) {
+#pragma unroll
+      for (int slab = 0; slab < slabs; ++slab) {
+        const u32 input = shared_start + input_offset(at.stage) + (group_row + 64 * slab) * row_bytes;
+        Step::wgmma(sums[slab], describe_tile(input, k), describe_tile(shared_start + weight_offset(at.stage), k),
+                    block > 0 || k > 0);
+      }
+    }
+    wgmma_commit();
+    const bool is_unrolled = Step::unroll > 1;
+    if (refills && (!is_unrolled || Step::persistent || (block > 0 && block - 1 + stages < k_blocks))) {
+      wgmma_wait<1>();
+      if (block > 0) release(previous_stage);
+    }
   }
 
   // Starts all of a tile's products, and returns the stage that the last ones read.
-  DEVICE int multiply_tile(Sums& sums, int group_row, u32 turn) const {
+  DEVICE int multiply_tile(Sums& sums, End& end, int group_row, u32 turn) const {
     Ring at{int(turn * k_blocks % stages), int(turn * k_blocks / stages % 2)};
     int previous = 0;
 #pragma unroll Step::unroll
-    for (int block = 0; block < k_blocks; ++block, previous = at.stage, at.advance()) {
-      barrier_wait(full(at.stage), at.parity);
-      wgmma_begin();
+    for (int block = 0; block < k_blocks - late_blocks; ++block, previous = at.stage, at.advance())
+      multiply_block(sums, group_row, block, at, previous);
 #pragma unroll
-      for (int k = 0; k < Step::k_steps; ++k) {
-#pragma unroll
-        for (int slab = 0; slab < slabs; ++slab) {
-          const u32 input = shared_start + input_offset(at.stage) + (group_row + 64 * slab) * row_bytes;
-          Step::wgmma(sums[slab], describe_tile(input, k), describe_tile(shared_start + weight_offset(at.stage), k),
-                      block > 0 || k > 0);
-        }
-      }
-      wgmma_commit();
-      const bool is_unrolled = Step::unroll > 1;
-      if (refills && (!is_unrolled || Step::persistent || (block > 0 && block - 1 + stages < k_blocks))) {
-        wgmma_wait<1>();
-        if (block > 0 && threadIdx.x % 32 == 0) arrive(empty(previous));
-      }
+    for (int piece = 0; piece < late_blocks; ++piece, previous = at.stage, at.advance()) {
+      multiply_block(sums, group_row, k_blocks - late_blocks + piece, at, previous);
+      end.load_piece(piece);
     }
     return previous;
   }
@@ -169,7 +202,7 @@ class HopperGemm {
       }
       wgmma_commit();
       wgmma_wait<0>();
-      if (refills && threadIdx.x % 32 == 0) arrive(empty(at.stage));
+      if (refills) release(at.stage);
       at.advance();
     });
   }
@@ -226,7 +259,8 @@ DEVICE void gemm_hopper(const Step& step) {
     gemm.make_barriers();
   }
   __syncthreads();
-  if (Step::split > 1) cluster_arrive();  // a block's barriers must exist before another signals them
+  if (Step::split > 1 || Step::paired) cluster_arrive();  // a block's barriers must exist before another signals them
+  if (Step::paired) cluster_wait();
   if (warp >= Gemm::warps) {
     if constexpr (moves_registers) shrink_registers<40>();
     if (warp == Gemm::warps && elect_one()) gemm.load();

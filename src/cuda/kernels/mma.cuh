@@ -162,6 +162,12 @@ struct TileEnd {
       step.epilogue_inputs(data[band][line][part], clamped_row(line), clamped_column(column));
     });
   }
+  DEVICE void load_moments() {
+    if constexpr (Step::shares_moments) {
+#pragma unroll
+      for (int line = 0; line < lines; ++line) moments.lines[line].load(step.epilogue_norm0_moments(clamped_row(line)));
+    }
+  }
 
   // Waits for the previous kernel, with the first bands' loads on either side of the wait.
   DEVICE void begin() {
@@ -170,11 +176,17 @@ struct TileEnd {
     wait_for_previous_kernel();
 #pragma unroll
     for (int band = 0; band < bands && band < Step::inputs_ahead; ++band) load_inputs(band);
-    if constexpr (Step::shares_moments) {
-#pragma unroll
-      for (int line = 0; line < lines; ++line) moments.lines[line].load(step.epilogue_norm0_moments(clamped_row(line)));
-    }
+    load_moments();
     if (!holds_moments) combine_moments();
+  }
+
+  // The same loads one piece at a time, for a thread that has waited, and that holds its moments.
+  static constexpr int pieces = 1 + bands;
+  DEVICE void load_piece(int piece) {
+    if (piece == 0) return load_moments();
+    const int band = piece - 1;
+    if (band < bands && band < Step::weights_ahead) load_weights(band);
+    if (band < bands && band < Step::inputs_ahead) load_inputs(band);
   }
 
   // To be called once the last products have been started.

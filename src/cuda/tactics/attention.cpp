@@ -74,7 +74,7 @@ std::unique_ptr<Kernel> prepare_attention(Device& device, const Step& step, Bloc
                 WgmmaForm::from_registers_transposed);
   }
   write_attention(writer);
-  write_epilogue(writer, step.epilogue, 2);
+  write_epilogue(writer, step.epilogue, 4);
   return writer.finish_kernel(
       {.blocks = q.shape[0] * q.shape[2] * ceil_div(q.shape[1], Dim(16 * b.query_warps)),
        .threads = 32 * b.query_warps * b.key_warps,

@@ -11,6 +11,7 @@ enum class Schedule : uint8_t {
   once,       // a block for each tile
   together,   // a block for each SM, whose warpgroups share each tile
   alternate,  // a block for each SM, whose warpgroups take tiles in turn
+  paired,     // the same, and two blocks share each load of weights
 };
 
 struct Tile {
@@ -22,7 +23,9 @@ struct Tile {
   bool computes_input = false;  // which then takes no room in the stages
 
   bool is_persistent() const { return schedule != Schedule::once; }
-  int m() const { return 64 * slabs * (schedule == Schedule::alternate ? 1 : groups); }
+  bool alternates() const { return schedule == Schedule::alternate || schedule == Schedule::paired; }
+  int team() const { return schedule == Schedule::paired ? 2 : 1; }
+  int m() const { return 64 * slabs * (alternates() ? 1 : groups); }
   int threads() const { return is_persistent() ? 384 : 128 * groups + 32; }
   int stage_bytes() const { return ((computes_input ? 0 : m()) + n) * row_bytes; }
   /// The barriers, and the parts that other blocks of a split send.
@@ -36,7 +39,12 @@ struct Tile {
 
   std::string name() const {
     const std::string shape = format("wgmma_{}x{}", m(), n);
-    if (is_persistent()) return format("{}_{}", shape, schedule == Schedule::together ? "together" : "alternate");
+    switch (schedule) {
+      case Schedule::together: return shape + "_together";
+      case Schedule::alternate: return shape + "_alternate";
+      case Schedule::paired: return shape + "_paired";
+      case Schedule::once: break;
+    }
     return format("{}_split{}_stages{}_by{}", shape, split, stages, resident);
   }
 };
@@ -55,6 +63,8 @@ std::vector<Tile> all_tiles() {
     for (const Schedule schedule : {Schedule::together, Schedule::alternate}) {
       for (const int slabs : {1, 2}) tiles.push_back({.schedule = schedule, .groups = 2, .slabs = slabs, .n = n});
     }
+    // Pairing pays only where weights are most of what a tile loads.
+    if (n >= 128) tiles.push_back({.schedule = Schedule::paired, .groups = 2, .n = n});
   }
   return tiles;
 }
@@ -127,38 +137,43 @@ std::unique_ptr<Kernel> prepare(Device& device, const Step& step, const Gemm& ge
   writer.constant("split", tile.split);
   writer.constant("unroll", !tile.is_persistent() && k_blocks <= 24 ? k_blocks : 1);
   writer.flag("persistent", tile.is_persistent());
-  writer.flag("alternate", tile.schedule == Schedule::alternate);
+  writer.flag("alternate", tile.alternates());
+  writer.flag("paired", tile.schedule == Schedule::paired);
   const int spare_registers = write_computed_input(writer, gemm, tile.slabs, tile.spare_registers());
   write_tile_end(writer, gemm, usual_layout(gemm), weights, tile.n, tile.slabs, spare_registers);
   write_origin(writer, gemm);
   if (!gemm.prologue) write_map(writer, gemm, tile);
   write_wgmma(writer, "wgmma", gemm.factor, tile.n, gemm.prologue ? WgmmaForm::from_registers : WgmmaForm::from_shared);
-  const Dim tiles = ceil_div(gemm.rows, Dim(tile.m())) * ceil_div(gemm.columns, tile.n);
-  return writer.finish_kernel(
-      {.blocks = tile.is_persistent() ? min(tiles, device.sm_count_symbol()) : tiles * tile.split,
-       .threads = tile.threads(),
-       .shared_bytes = tile.stages * tile.stage_bytes() + tile.other_bytes(),
-       .cluster = tile.split,
-       .resident_blocks = tile.resident});
+  const int team = tile.team();
+  const Dim teams = ceil_div(gemm.rows, Dim(tile.m() * team)) * ceil_div(gemm.columns, tile.n);
+  return writer.finish_kernel({.blocks = tile.is_persistent()
+                                             ? min(teams, floor_div(device.sm_count_symbol(), Dim(team))) * team
+                                             : teams * tile.split,
+                               .threads = tile.threads(),
+                               .shared_bytes = tile.stages * tile.stage_bytes() + tile.other_bytes(),
+                               .cluster = tile.split * team,
+                               .resident_blocks = tile.resident});
 }
 
 /// In cycles of an SM, which multiplies 2,048 pairs in each, and takes in about 80 bytes, or fewer when all compete.
 double estimate(const Gemm& gemm, const Tile& tile, int sms, int64_t rows) {
   constexpr double latency = 900;
-  const auto blocks = static_cast<double>(ceil_div(rows, tile.m()) * ceil_div(gemm.columns, tile.n) * tile.split);
+  const int64_t row_tiles = round_up(ceil_div(rows, tile.m()), tile.team());
+  const auto blocks = static_cast<double>(row_tiles * ceil_div(gemm.columns, tile.n) * tile.split);
   const double turns = std::ceil(blocks / sms), k_blocks = static_cast<double>(gemm.k_blocks()) / tile.split;
   const double multiplying =
       tile.m() / 64.0 * static_cast<double>(gemm.k_steps()) * std::max(tile.n / 2.0, (64 + tile.n) / 4.0) +
       gemm.prologue_cycles(tile.m());
-  const double loading = tile.stage_bytes() / std::min(80.0, 6500 / std::min<double>(blocks, sms));
+  const int partners_bytes = (tile.n - tile.n / tile.team()) * row_bytes;
+  const double loading = (tile.stage_bytes() - partners_bytes) / std::min(80.0, 6500 / std::min<double>(blocks, sms));
   const double together = tile.is_persistent() ? 1 : std::min<double>(turns, tile.resident);
   const int ahead = gemm.prologue ? 2 : tile.stages - 1;
   const double main_loop =
       k_blocks * std::max({multiplying, loading, k_blocks > ahead + 1 ? latency / ahead / together : 0});
   const double sending = tile.split > 1 ? 550 + tile.m() * tile.n / 16.0 : 0;
   const double ending = 150 + sending + tile.m() * tile.n / 128.0 / tile.split * (4 + gemm.epilogue_length);
-  const double start = latency + (tile.resident == 1 ? 300 : 0);
-  if (tile.schedule == Schedule::alternate) return start + turns * std::max(main_loop, ending / 1.5) + ending;
+  const double start = latency + (tile.resident == 1 ? 300 : 0) + (tile.team() > 1 ? 300 : 0);
+  if (tile.alternates()) return start + turns * std::max(main_loop, ending / 1.5) + ending;
   if (tile.schedule == Schedule::together) return start + turns * (main_loop + ending);
   // Blocks that share an SM hide each other's start and end.
   const double alone = start + main_loop + ending;
