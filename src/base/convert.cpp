@@ -17,7 +17,7 @@ void map(const void* from, void* to, int64_t count, Function function) {
   for (int64_t i = 0; i < count; ++i) target[i] = static_cast<To>(function(source[i]));
 }
 
-/// Reads any numbers as `Wide`, which is `int64_t` or `double`.
+/// Reads any numbers as `Wide`, which is `int64_t`, `double` or `float`.
 template <class Wide>
 void widen(DType dtype, const void* from, Wide* to, int64_t count) {
   const auto same = [](auto x) { return x; };
@@ -153,6 +153,8 @@ void convert(DType from_type, const void* from, DType to_type, void* to, int64_t
     return;
   }
   if (!saturate && convert_half(from_type, from, to_type, to, count)) return;
+  // By way of a double, the longest integers would be rounded twice.
+  if (is_integer(from_type) && to_type == DType::f32) return widen(from_type, from, static_cast<float*>(to), count);
   constexpr int64_t chunk = 256;
   std::array<int64_t, chunk> integers;
   std::array<double, chunk> floats;

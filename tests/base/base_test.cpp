@@ -107,6 +107,11 @@ TEST(Tensor, FloatsSaturateAndIntegersWrap) {
   EXPECT_THROW(Tensor(DType::f32, {1ll << 40, 1ll << 40}), Error);
 }
 
+TEST(Tensor, LongIntegersAreRoundedOnce) {
+  const int64_t just_above_a_tie = (int64_t{1} << 60) + (int64_t{1} << 36) + 1;
+  EXPECT_EQ(Tensor::of<int64_t>({1}, {just_above_a_tie}).cast(DType::f32).values<float>()[0], 0x1p60f + 0x1p37f);
+}
+
 TEST(Tensor, NoTensorCastsToNoTensor) { EXPECT_FALSE(Tensor().cast(DType::i64)); }
 
 }  // namespace
