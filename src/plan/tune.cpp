@@ -282,13 +282,17 @@ class Tuner {
     }
   }
 
-  double time_graph(double seconds) {
+  /// The graph's time with the present choices, over that of `rival`. A GPU near its power limit changes its clock by
+  /// more than tactics differ, so the two take turns, run by run.
+  double time_against(Executor& rival, double seconds) {
     const auto executor = warm_executor();
-    std::vector<double> times;
-    for (double total = 0; times.size() < 5 || (times.size() < 100 && total < seconds); total += times.back()) {
-      times.push_back(stream_->time([&] { executor->run(); }));
+    std::vector<double> ratios;
+    for (double total = 0; ratios.size() < 5 || (ratios.size() < 50 && total < seconds);) {
+      const double own = stream_->time([&] { executor->run(); }), theirs = stream_->time([&] { rival.run(); });
+      ratios.push_back(own / theirs);
+      total += own + theirs;
     }
-    return median(times);
+    return median(ratios);
   }
 
   /// Changes one family at a time, and keeps what makes the whole graph faster. A tactic's worth depends on its
@@ -318,11 +322,12 @@ class Tuner {
     std::ranges::sort(sorted);
     const double cutoff = is_final && sorted.size() > finalists ? sorted[finalists - 1] : INFINITY;
     times.resize(family.candidates.size());
+    const auto incumbent = warm_executor();
     for (size_t candidate = 0; candidate < times.size(); ++candidate) {
       use(family, candidate);
-      times[candidate] = times[candidate] <= cutoff ? time_graph(is_final ? 0.02 : 0.003) : INFINITY;
-      log(LogLevel::debug, "{} x{} with {}: the graph takes {:.1f} us", kind_of(family.steps[0]->step),
-          family.steps.size(), family.candidates[candidate], times[candidate] * 1e6);
+      times[candidate] = times[candidate] <= cutoff ? time_against(*incumbent, is_final ? 0.02 : 0.003) : INFINITY;
+      log(LogLevel::debug, "{} x{} with {}: the graph takes {:.3f} times as long", kind_of(family.steps[0]->step),
+          family.steps.size(), family.candidates[candidate], times[candidate]);
     }
     family.best = std::ranges::min_element(times) - times.begin();
     use(family, family.best);
