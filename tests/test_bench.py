@@ -63,6 +63,13 @@ def test_draws_a_chart(tmp_path):
     assert "a < b" in "".join(svg.itertext()) and len(svg.findall("{*}rect[@class='bar']")) == 1
 
 
+def test_times_loading(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(parse("g (float[n, 8] x) => (float[n, 8] y) { y = Softmax(x) }"))
+    command = [sys.executable, "-m", "bench.load", tmp_path / "model.onnx", "--rounds", "1"]
+    lines = subprocess.check_output(command, cwd=ROOT, text=True, timeout=300).splitlines()
+    assert [line.split()[0] for line in lines] == ["camshaft", "onnxruntime", "Camshaft"]
+
+
 def test_fails_where_the_outputs_differ(tmp_path):
     done, result = run_bench(tmp_path, "y = RandomNormalLike(x)")
     assert done.returncode == 1 and "WRONG" in done.stdout and not result["correct"]

@@ -134,6 +134,8 @@ class Tensor {
   Tensor cast(DType dtype) const;
 
  private:
+  friend struct TensorMemory;
+
   void require_count(size_t count) const;
   void require_elements(DType dtype) const;
 

@@ -15,6 +15,8 @@
 namespace camshaft {
 namespace {
 
+constexpr size_t huge_page = size_t{2} << 20;
+
 std::atomic<size_t> bytes_in_use = 0;
 
 /// The memory of the machine, or of the container that we are in, and the swap.
@@ -66,22 +68,57 @@ void count_in(size_t bytes) {
 
 void count_out(size_t bytes) { bytes_in_use.fetch_sub(bytes, std::memory_order_relaxed); }
 
-}  // namespace
+struct Release {
+  size_t bytes;
+  void operator()(void* memory) const {
+    std::free(memory);
+    count_out(bytes);
+  }
+};
 
-std::shared_ptr<void> allocate_host(size_t bytes) {
-  constexpr size_t huge_page = size_t{2} << 20;
+std::shared_ptr<void> allocate_aligned(size_t bytes) {
   count_in(bytes);
   void* memory = nullptr;
   if (posix_memalign(&memory, bytes >= huge_page ? huge_page : memory_alignment, bytes + memory_alignment) != 0) {
     count_out(bytes);
     device_error("out of host memory: cannot allocate {} bytes", bytes);
   }
-  // The last, partial page stays small, so that no memory is wasted.
+  return {memory, Release{bytes}};
+}
+
+/// The last, partial page stays small, so that no memory is wasted.
+void prefer_huge_pages(void* memory, size_t bytes) {
   if (bytes >= huge_page) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
-  return {memory, [bytes](void* freed) {
-            std::free(freed);
-            count_out(bytes);
-          }};
+}
+
+}  // namespace
+
+struct TensorMemory {
+  static std::shared_ptr<const void> take(Tensor& tensor) { return std::move(tensor.owner_); }
+};
+
+std::shared_ptr<void> allocate_host(size_t bytes) {
+  std::shared_ptr<void> memory = allocate_aligned(bytes);
+  prefer_huge_pages(memory.get(), bytes);
+  return memory;
+}
+
+std::shared_ptr<void> allocate_weight(size_t bytes) {
+  constexpr size_t small_page = 4096;
+  std::shared_ptr<void> memory = allocate_aligned(bytes);
+  for (size_t at = 0; at < bytes; at += small_page) static_cast<volatile char*>(memory.get())[at] = 0;
+  prefer_huge_pages(memory.get(), bytes);
+  return memory;
+}
+
+std::shared_ptr<const void> exclusive_memory(Tensor tensor) {
+  std::shared_ptr<const void> owner = TensorMemory::take(tensor);
+  const auto* release = std::get_deleter<Release>(owner);
+  if (release != nullptr && release->bytes == tensor.bytes() && owner.get() == tensor.data() && owner.use_count() == 1)
+    return owner;
+  std::shared_ptr<void> copy = allocate_weight(tensor.bytes());
+  std::copy_n(static_cast<const char*>(tensor.data()), tensor.bytes(), static_cast<char*>(copy.get()));
+  return copy;
 }
 
 }  // namespace camshaft

@@ -13,6 +13,12 @@ constexpr size_t memory_alignment = 64;
 
 /// Uninitialised host memory. Large blocks go into huge pages.
 std::shared_ptr<void> allocate_host(size_t bytes);
+/// The same for what is written once and then kept. It starts in small pages, which Linux merges in the background:
+/// finding free huge ones can take most of a load's time, and kernels that stream their weights gain little from them.
+std::shared_ptr<void> allocate_weight(size_t bytes);
+
+/// A tensor's numbers, in memory from one of these that nobody else holds. They are copied only if need be.
+std::shared_ptr<const void> exclusive_memory(Tensor tensor);
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }

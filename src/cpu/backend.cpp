@@ -101,6 +101,8 @@ class CpuBackend final : public Backend {
   // The thread count is left out, so that it changes no recorded choice and hence no result.
   std::string identity() const override { return camshaft::format("cpu {}", device_.routines.name); }
   bool is_host() const override { return true; }
+  // Each holds an unpacked weight, so more would raise the peak of memory for little gain.
+  size_t preparing_threads() const override { return std::min(device_.pool->size(), 4); }
 
   bool supports(Precision precision) const override {
     return precision == Precision::fp32 || (precision == Precision::bf16 && device_.routines.has(Format::bf16));

@@ -32,7 +32,10 @@ class ReadBuffers {
  public:
   Tensor take(DType dtype, const Shape& shape, size_t bytes) {
     constexpr size_t largest_kept = size_t{32} << 20;
-    if (bytes > largest_kept) return Tensor::uninitialized(dtype, shape);
+    if (bytes > largest_kept) {
+      const std::shared_ptr<void> memory = allocate_weight(bytes);
+      return Tensor::borrow(dtype, shape, memory.get(), memory);
+    }
     const std::lock_guard lock(mutex_);
     auto block = std::ranges::find_if(blocks_, [](const Block& each) { return each.memory.use_count() == 1; });
     if (block == blocks_.end())

@@ -118,6 +118,8 @@ class Backend {
   virtual bool can_run() const { return true; }
   /// Whether neighbouring kernels overlap, so that a tactic can be judged only by the whole graph's time.
   virtual bool overlaps_kernels() const { return false; }
+  /// How many threads may prepare kernels, and so pack weights, at once.
+  virtual size_t preparing_threads() const { return SIZE_MAX; }
 
   virtual bool supports(Precision precision) const = 0;
   /// How values of type `dtype` are kept between steps, where they may be reduced to `precision`.

@@ -8,16 +8,23 @@
 
 namespace camshaft {
 
-void run_jobs(size_t count, const std::function<void(size_t)>& job) {
+void run_jobs(size_t count, const std::function<void(size_t)>& job, size_t most_threads) {
   constexpr size_t max_threads = 32;
   std::atomic<size_t> next = 0;
   const auto work = [&] {
-    for (size_t i = next++; i < count; i = next++) job(i);
+    try {
+      for (size_t i = next++; i < count; i = next++) job(i);
+    } catch (...) {
+      next = count;
+      throw;
+    }
   };
-  std::vector<std::future<void>> workers(
-      std::min<size_t>({count, std::max(1u, std::thread::hardware_concurrency()), max_threads}));
-  for (auto& worker : workers) worker = std::async(std::launch::async, work);
-  for (auto& worker : workers) worker.get();
+  const size_t threads = std::min<size_t>({count, std::thread::hardware_concurrency(), most_threads, max_threads});
+  std::vector<std::future<void>> helpers;
+  // Either policy will do, so a limit on threads is no error.
+  while (helpers.size() + 1 < threads) helpers.push_back(std::async(work));
+  work();
+  for (auto& helper : helpers) helper.get();
 }
 
 }  // namespace camshaft

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <thread>
 
 #include "base/error.h"
 #include "camshaft/cancel.h"
@@ -54,6 +55,12 @@ double median(std::vector<double> times) {
   return times[times.size() / 2];
 }
 
+double weight_count(const Step& step) {
+  double count = 0;
+  for (const Operand* operand : step.operands()) count += operand->is_weight ? estimated_count(operand->shape, {}) : 0;
+  return count;
+}
+
 /// Inputs that any model accepts, as a rule: small floats, and zeros, which are valid indices.
 Tensor sample_input(const Type& type, const SizeValues& sizes) {
   Tensor tensor(is_floating(type.dtype) ? DType::f32 : type.dtype, evaluate(type.shape, sizes));
@@ -80,9 +87,7 @@ class Tuner {
       families_ = find_families(sizes);
       if (options_.time_tactics) time_families(sizes);
       prepare_in_parallel();
-      for (size_t i = 0; i < families_.size(); ++i) {
-        const Family& family = families_[i];
-        report("preparing kernels", i);
+      for (const Family& family : families_) {
         if (family.is_measured) plan_.choices[family.key] = family.candidates[family.best];
         for (PlannedStep* planned : family.steps) {
           Choice choice = prepare(*planned, family.candidates[family.best]);
@@ -95,10 +100,9 @@ class Tuner {
   }
 
  private:
-  void report(std::string_view stage, size_t family) const {
+  void report(std::string_view stage, size_t done, size_t all) const {
     CancelScope::check();
-    if (options_.progress)
-      options_.progress(stage, static_cast<double>(family) / static_cast<double>(families_.size()));
+    if (options_.progress) options_.progress(stage, static_cast<double>(done) / static_cast<double>(all));
   }
 
   std::vector<Tactic> offered_tactics(const Step& step) {
@@ -152,15 +156,20 @@ class Tuner {
     return {name, kernel};
   }
 
-  /// Prepares each step's best tactic so far. For the host's own memory that is left to be done one at a time, which
-  /// keeps the peak low.
+  /// Prepares each step's best tactic so far. The largest weights go first, so that only small ones are held twice
+  /// when nearly all are packed.
   void prepare_in_parallel() {
-    if (backend_.is_host()) return;
     std::vector<std::pair<PlannedStep*, const std::string*>> jobs;
     for (const Family& family : families_) {
       for (PlannedStep* planned : family.steps) jobs.emplace_back(planned, &family.candidates[family.best]);
     }
-    run_jobs(jobs.size(), [&](size_t i) { prepare(*jobs[i].first, *jobs[i].second); });
+    std::ranges::stable_sort(jobs, std::greater(), [](const auto& job) { return weight_count(job.first->step); });
+    const std::thread::id caller = std::this_thread::get_id();
+    const auto job = [&](size_t i) {
+      if (std::this_thread::get_id() == caller) report("preparing kernels", i, jobs.size());
+      prepare(*jobs[i].first, *jobs[i].second);
+    };
+    run_jobs(jobs.size(), job, backend_.preparing_threads());
   }
 
   std::vector<Family> find_families(const SizeValues& sizes) {
@@ -214,6 +223,7 @@ class Tuner {
     try {
       stream_ = backend_.create_stream();
       load_samples(sizes);
+      prepare_in_parallel();
       if (backend_.overlaps_kernels())
         time_whole_graph();
       else
@@ -263,7 +273,7 @@ class Tuner {
     }
     std::vector<double> fastest(families_.size(), INFINITY);
     for (size_t round = 0; round < rounds; ++round) {
-      report("timing tactics", round * families_.size() / rounds);
+      report("timing tactics", round, rounds);
       for (Family& family : families_) {
         if (round < family.candidates.size())
           family.steps[0]->choices = {prepare(*family.steps[0], family.candidates[round])};
@@ -301,17 +311,16 @@ class Tuner {
     // Compiling is what takes the time, so it is spent on the families that weigh most.
     for (Family& family : families_)
       family.candidates.resize(std::min(family.candidates.size(), 5 + 4 * family.steps.size()));
-    prepare_in_parallel();
     for (Family& family : families_) {
       for (size_t candidate = family.candidates.size(); candidate-- > 0;) use(family, candidate);
     }
     if (options_.progress) options_.progress("compiling kernels", 0);
     std::vector<std::vector<double>> times(families_.size());
-    constexpr int passes = 3;
-    for (int pass = 0; pass < passes; ++pass) {
+    constexpr size_t passes = 3;
+    for (size_t pass = 0; pass < passes; ++pass) {
       for (size_t i = 0; i < families_.size(); ++i) {
         if (families_[i].candidates.size() > 1) descend(families_[i], times[i], pass == passes - 1);
-        report("timing tactics", (pass * families_.size() + i) / passes);
+        report("timing tactics", pass * families_.size() + i, passes * families_.size());
       }
     }
   }

@@ -109,7 +109,7 @@ std::string WeightCache::key_of(Value value) {
 }
 
 std::shared_ptr<const void> WeightCache::to_device(size_t bytes, const std::function<void(void*)>& fill) {
-  std::shared_ptr<void> memory = backend_->allocate(bytes);
+  std::shared_ptr<void> memory = backend_->is_host() ? allocate_weight(bytes) : backend_->allocate(bytes);
   if (backend_->is_host()) {
     fill(memory.get());
   } else if (backend_->can_run()) {
@@ -123,18 +123,16 @@ std::shared_ptr<const void> WeightCache::to_device(size_t bytes, const std::func
   return memory;
 }
 
-std::shared_ptr<const void> WeightCache::pack(Value value, const Operand& operand, const Packing& packing) {
-  WeightView view{
+std::shared_ptr<const void> WeightCache::share(Value value, const Operand& operand, const Packing& packing,
+                                               const std::function<std::shared_ptr<const void>(WeightView)>& make) {
+  const WeightView view{
       .shape = to_shape(operand.shape), .strides = to_shape(operand.strides), .offset = operand.offset.value()};
   std::unique_lock lock(copies_mutex_);
   std::weak_ptr<const void>& entry = copies_[format("{} {} {} {} {} {} {}", key_of(value), view.shape, view.strides,
                                                     view.offset, packing.name, packing.dtype, packing.bytes)];
   if (auto memory = entry.lock()) return memory;
   lock.unlock();
-  auto memory = to_device(packing.bytes, [&](void* packed) {
-    view.tensor = evaluate_weight(value, packing.dtype);
-    packing.pack(view, packed);
-  });
+  auto memory = make(view);
   lock.lock();
   if (auto earlier = entry.lock()) return earlier;
   entry = memory;
@@ -148,6 +146,15 @@ std::shared_ptr<const void> WeightCache::pack(Value value, const Operand& operan
   return memory;
 }
 
+std::shared_ptr<const void> WeightCache::pack(Value value, const Operand& operand, const Packing& packing) {
+  return share(value, operand, packing, [&](WeightView view) {
+    return to_device(packing.bytes, [&](void* packed) {
+      view.tensor = evaluate_weight(value, packing.dtype);
+      packing.pack(view, packed);
+    });
+  });
+}
+
 std::shared_ptr<const void> WeightCache::resident(Value value, DType dtype) {
   const Shape shape = to_shape(value.shape());
   const Packing as_it_is{
@@ -156,7 +163,11 @@ std::shared_ptr<const void> WeightCache::resident(Value value, DType dtype) {
       .bytes = element_count(shape) * size_of(dtype),
       .pack = [](const WeightView& weight, void* to) { std::memcpy(to, weight.tensor.data(), weight.tensor.bytes()); },
       .unpack = [dtype, shape](const void* packed) { return Tensor::borrow(dtype, shape, packed); }};
-  return pack(value, {.shape = value.shape(), .strides = dense_strides(value.shape())}, as_it_is);
+  const Operand whole{.shape = value.shape(), .strides = dense_strides(value.shape())};
+  if (!backend_->is_host()) return pack(value, whole, as_it_is);
+  // A table of embeddings is often the largest weight, and can stay where it was read.
+  return share(value, whole, as_it_is,
+               [&](const WeightView&) { return exclusive_memory(evaluate_weight(value, dtype)); });
 }
 
 void WeightCache::release_originals() {

@@ -33,6 +33,9 @@ class WeightCache {
   };
 
   std::string key_of(Value value);
+  /// The copy that exists already, or else the one that `make` gives for the operand's view.
+  std::shared_ptr<const void> share(Value value, const Operand& operand, const Packing& packing,
+                                    const std::function<std::shared_ptr<const void>(WeightView)>& make);
   std::shared_ptr<const void> to_device(size_t bytes, const std::function<void(void*)>& fill);
 
   std::shared_ptr<Backend> backend_;

@@ -112,6 +112,26 @@ TEST(Tensor, LongIntegersAreRoundedOnce) {
   EXPECT_EQ(Tensor::of<int64_t>({1}, {just_above_a_tie}).cast(DType::f32).values<float>()[0], 0x1p60f + 0x1p37f);
 }
 
+TEST(Tensor, GivesUpOnlyMemoryThatIsWhollyItsOwn) {
+  const auto is_copied = [](Tensor tensor) {
+    const void* before = tensor.data();
+    const std::shared_ptr<const void> memory = exclusive_memory(std::move(tensor));
+    EXPECT_EQ(*static_cast<const int32_t*>(memory.get()), 7);
+    return memory.get() != before;
+  };
+  const Tensor shared = Tensor::of<int32_t>({2}, {7, 8});
+  EXPECT_FALSE(is_copied(shared.clone()));
+  EXPECT_TRUE(is_copied(shared));
+
+  const auto borrowing = [](std::shared_ptr<void> owner) {
+    void* data = owner.get();
+    *static_cast<int32_t*>(data) = 7;
+    return Tensor::borrow(DType::i32, {1}, data, std::move(owner));
+  };
+  EXPECT_TRUE(is_copied(borrowing(allocate_host(4096))));
+  EXPECT_TRUE(is_copied(borrowing(std::make_shared<int32_t>())));
+}
+
 TEST(Tensor, NoTensorCastsToNoTensor) { EXPECT_FALSE(Tensor().cast(DType::i64)); }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 #include "plan/executor.h"
+#include "plan/jobs.h"
 #include "plan/lower.h"
 #include "test_graph.h"
 
@@ -27,6 +28,17 @@ Names kinds(const Plan& plan) {
   Names names;
   for_each_step(plan, [&](const PlannedStep& planned) { names.push_back(kind_of(planned.step)); });
   return names;
+}
+
+TEST(Jobs, RunOnceEachAndStopAtAnException) {
+  std::vector<int> runs(1000);
+  run_jobs(runs.size(), [&](size_t i) { ++runs[i]; });
+  EXPECT_EQ(std::ranges::count(runs, 1), 1000);
+
+  const auto fail_at_ten = [&](size_t i) { require(++runs[i] > 0 && i != 10, "the job failed"); };
+  EXPECT_THROW(run_jobs(runs.size(), fail_at_ten, 1), Error);
+  EXPECT_EQ(std::ranges::count(runs, 2), 11);
+  EXPECT_THROW(run_jobs(runs.size(), fail_at_ten), Error);
 }
 
 TEST(Plan, FusesProgramsAndFoldsViews) {
