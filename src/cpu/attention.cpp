@@ -24,23 +24,26 @@ class AttentionLaunch final : public CpuLaunch {
         packs_keys_(queries_ > 3 || !k_.is_contiguous(3)),
         packs_values_(queries_ > tile_rows || v_.stride(3) != 1 || v_.size(3) % routines.lanes != 0),
         format_(choose_format(step)),
-        key_words_(words_for(format_, k_.size(3))),
+        unit_(routines.unit_for(format_)),
+        key_words_(depth_for(k_.size(3))),
         key_matrix_(format_ == Format::f32 ? Matrices{{}, 1, key_words_, keys_, k_.stride(3), k_.stride(1)}
                                            : Matrices{{}, 1, key_words_, keys_, 1, key_words_}),
         value_matrix_{{}, 1, keys_, v_.size(3), v_.stride(1), v_.stride(3)},
         key_panels_(routines, Format::f32, false, key_matrix_),
-        value_panels_(routines, format_, false, value_matrix_),
+        value_panels_(routines, format_, false, value_matrix_, unit_),
         epilogue_(*this, step, sizes, Finishes::no, {0, 2, 1, 3}),
         prepared_(pool.size()) {
     if (step.inputs.size() == 4) mask_.emplace(step.inputs[3], sizes);
     // An odd number of cache lines spreads the rows over the cache's sets.
     score_stride_ = (ceil_div(keys_, 16) | 1) * 16;
     constexpr int64_t cached_scores = 4096;
-    block_rows_ = std::min(queries_, std::clamp<int64_t>(cached_scores / score_stride_ / tile_rows, 4, 8) * tile_rows);
+    const int64_t tiles = std::clamp<int64_t>(cached_scores / score_stride_ / tile_rows, 4, 8);
+    block_rows_ = std::min(queries_, unit_ != nullptr ? band_rows : tiles * tile_rows);
+    const int64_t read_rows = padded(block_rows_);
     epilogue_.reserve(*this, block_rows_ * v_.size(3));
-    scores_ = reserve_for_each_thread(block_rows_ * score_stride_ * word);
+    scores_ = reserve_for_each_thread(read_rows * score_stride_ * word);
     factors_ = reserve_for_each_thread(block_rows_ * word);
-    if (format_ == Format::bf16) rounded_ = reserve_for_each_thread(std::max(keys_, block_rows_) * key_words_ * word);
+    if (format_ == Format::bf16) rounded_ = reserve_for_each_thread(std::max(keys_, read_rows) * key_words_ * word);
     if (packs_keys_) packed_keys_ = reserve_for_each_thread(key_panels_.bytes());
     if (packs_values_) packed_values_ = reserve_for_each_thread(value_panels_.bytes());
     if (mask_ && mask_->stride(3) != 1) dense_mask_ = reserve_for_each_thread(block_rows_ * keys_ * word);
@@ -51,6 +54,7 @@ class AttentionLaunch final : public CpuLaunch {
     prepared_.forget();
     share(q_.size(0) * heads * blocks, (block_rows_ + 8) * keys_ * q_.size(3) / 8,
           [&](int64_t begin, int64_t end, int thread) {
+            const MatrixUnitScope scope(unit_);
             for (int64_t item = begin; item < end; ++item) {
               Task task{
                   .frame = frame, .thread = thread, .batch = item / blocks / heads, .head = item / blocks % heads};
@@ -85,15 +89,25 @@ class AttentionLaunch final : public CpuLaunch {
   int64_t visible_keys(int64_t query) const {
     return std::clamp<int64_t>(query + std::min(causal_offset_, keys_) + 1, 0, keys_);
   }
-  void multiply(const Product& product) const { routines.multiply[static_cast<int>(format_)](product); }
+  /// The rows or words that a product reads, given this many.
+  int64_t padded(int64_t count) const { return unit_ != nullptr ? whole_squares(count) : count; }
+  int64_t depth_for(int64_t elements) const { return padded(words_for(format_, elements)); }
+  void multiply(Product& product) const {
+    product.a_squares = Squares::in_rows(product.a, product.a_stride);
+    product.b_squares = Squares::in_rows(product.b, product.b_stride);
+    routines.multiplier(format_, unit_)(product);
+  }
 
   /// Rounding the factors pays only where they are packed in any case, and their rows are whole words.
   Format choose_format(const Step& step) const {
     const bool suits = queries_ > tile_rows && k_.stride(3) == 1 && v_.stride(3) == 1 && k_.size(3) % 2 == 0;
     return step.precision == Precision::bf16 && routines.has(Format::bf16) && suits ? Format::bf16 : Format::f32;
   }
+  /// Also fills each row up with zeros.
   void round_rows(Rows from, Rows to, int64_t rows, int64_t columns) const {
     routines.conversion(DType::f32, DType::bf16)({.in = {from}, .out = to, .rows = rows, .columns = columns});
+    const int64_t missing = 2 * depth_for(columns) - columns;
+    for (int64_t i = 0; i < rows && missing > 0; ++i) std::fill_n(to.row<uint16_t>(i) + columns, missing, 0);
   }
   /// Rows of queries or keys in bf16. They last until the next call.
   const float* rounded(const Task& task, const float* first, int64_t stride, int64_t rows) const {
@@ -120,6 +134,8 @@ class AttentionLaunch final : public CpuLaunch {
                           .out = {packed, value_panels_.stride(panel) * word},
                           .rows = keys_,
                           .columns = value_panels_.columns(panel)});
+      const int64_t stride = value_panels_.stride(panel);
+      std::fill(packed + words_for(format_, keys_) * stride, packed + value_panels_.depth() * stride, 0.0f);
     }
   }
 
@@ -181,14 +197,9 @@ class AttentionLaunch final : public CpuLaunch {
     const Block block{(task.batch * q_.size(2) + task.head) * queries_ + task.row, task.rows, 0, v_.size(3)};
     const Rows sums = epilogue_.sums(task.frame, block, task.thread);
     const Rows weights(task.scratch(scores_), score_stride_ * word);
-    if (format_ == Format::bf16) {
-      for (int64_t i = 0; i < task.rows && task.keys % 2 != 0; ++i) weights.row<float>(i)[task.keys] = 0;
-      round_rows(weights, weights, task.rows, round_up(task.keys, 2));
-    }
-    Product product{.rows = task.rows,
-                    .depth = words_for(format_, task.keys),
-                    .a = weights.row<float>(0),
-                    .a_stride = score_stride_};
+    if (format_ == Format::bf16) round_rows(weights, weights, task.rows, task.keys);
+    Product product{
+        .rows = task.rows, .depth = depth_for(task.keys), .a = weights.row<float>(0), .a_stride = score_stride_};
     product.c_stride = sums.stride / word;
     for (int64_t panel = 0; panel < value_panels_.count(); ++panel) {
       const int64_t column = value_panels_.column(panel);
@@ -208,6 +219,7 @@ class AttentionLaunch final : public CpuLaunch {
   int64_t queries_, keys_, causal_offset_;
   bool packs_keys_, packs_values_;  ///< A few queries, as in decoding, do not repay packing.
   Format format_;
+  const MatrixUnit* unit_;
   int64_t key_words_;
   Matrices key_matrix_, value_matrix_;
   Panels key_panels_, value_panels_;

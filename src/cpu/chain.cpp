@@ -16,7 +16,7 @@ constexpr int64_t weight_bytes = int64_t{480} << 10, spilling_bytes = int64_t{19
 /// The part of that cache for the lines between a chain's steps.
 int64_t band_bytes() {
   static const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  return std::clamp<int64_t>(cache * 3 / 8, 256 << 10, 384 << 10);
+  return std::clamp<int64_t>(cache * 3 / 8, 256 << 10, 768 << 10);
 }
 
 struct Lines {

@@ -38,6 +38,12 @@ Operand split_groups(Operand operand, const Array& array, int64_t groups) {
   return operand;
 }
 
+/// The matrix unit, unless its squares would hold too much padding. Its processors are slow at bf16 in vectors.
+const MatrixUnit* quicker_unit(const Routines& routines, Format format, const Matrices& matrices) {
+  const int64_t least_depth = format == Format::bf16 ? square / 4 : square;
+  return matrices.taps * words_for(format, matrices.channels) >= least_depth ? routines.unit_for(format) : nullptr;
+}
+
 }  // namespace
 
 std::optional<Format> product_format(const Device& device, const Step& step) {
@@ -65,7 +71,8 @@ int64_t words_for(Format format, int64_t elements) { return ceil_div(elements, e
 
 LeftFactor::LeftFactor(CpuLaunch& launch, const Operand& operand, const SizeValues& sizes, Format format,
                        int64_t groups, ByRows by_rows)
-    : array_(operand, sizes),
+    : launch_(launch),
+      array_(operand, sizes),
       shape_(array_.shape),
       strides_(array_.strides),
       shifted_(is_shifted(format, operand.dtype)) {
@@ -97,10 +104,9 @@ LeftFactor::LeftFactor(CpuLaunch& launch, const Operand& operand, const SizeValu
   Shape padded = evaluate(program.shape, sizes);
   padded.back() = round_up(channels, per_word);
   copy_.emplace(launch, program, sizes, dtype, dense_strides(padded));
-  const int64_t bytes = element_count(shape_) * int64_t{sizeof(float)};
-  copied_ = launch.reserve(bytes);
+  copied_ = launch.reserve(element_count(shape_) * int64_t{sizeof(float)});
   // The rest of a last word meets zeros in the right factor, but must not be NaN.
-  if (format == Format::bf16 && channels % per_word != 0) bytes_to_clear_ = bytes;
+  if (format == Format::bf16 && channels % per_word != 0) words_to_clear_ = element_count(shape_);
 }
 
 void LeftFactor::reserve_rows(CpuLaunch& launch, int64_t rows) {
@@ -119,7 +125,8 @@ const float* LeftFactor::rows(const Frame& frame, int64_t offset, int64_t count,
 void LeftFactor::prepare(const Frame& frame) const {
   if (!copy_) return;
   auto* copied = copied_.in<float>(frame);
-  if (bytes_to_clear_ != 0) std::memset(copied, 0, bytes_to_clear_);
+  launch_.share(words_to_clear_, 1,
+                [&](int64_t begin, int64_t end, int) { std::fill(copied + begin, copied + end, 0.0f); });
   copy_->run(frame, copied);
 }
 
@@ -127,14 +134,16 @@ float LeftFactor::zero() const { return std::bit_cast<float>(shifted_ ? 0x808080
 
 // ---- Panels ----
 
-Panels::Panels(const Routines& routines, Format format, bool shifted, const Matrices& matrices)
+Panels::Panels(const Routines& routines, Format format, bool shifted, const Matrices& matrices, const MatrixUnit* unit)
     : format_(format),
       shifted_(shifted),
-      lanes_(routines.lanes),
+      unit_(unit),
+      lanes_(unit != nullptr ? square : routines.lanes),
       width_(routines.panel_width),
       matrices_(element_count(matrices.batch.shape)),
       columns_(matrices.columns),
-      height_(matrices.taps * words_for(format, matrices.channels) + (shifted ? 1 : 0)),
+      given_depth_(matrices.taps * words_for(format, matrices.channels)),
+      height_((unit != nullptr ? whole_squares(given_depth_) : given_depth_) + (shifted ? 1 : 0)),
       matrix_words_(round_up(columns_, lanes_) * height_) {}
 
 /// Calls `visit(place in the matrix, place in the panel, column in the panel)`, with places counted in elements.
@@ -142,11 +151,15 @@ template <class Visit>
 void Panels::for_each_element(const Matrices& matrices, int64_t panel, Visit visit) const {
   const int64_t per_word = elements_per_word(format_), tap_words = words_for(format_, matrices.channels);
   const int64_t count = columns(panel), column_stride = matrices.column_stride;
+  const int64_t strip = unit_ != nullptr ? square : stride(panel);
   for (int64_t tap = 0; tap < matrices.taps; ++tap) {
     for (int64_t channel = 0; channel < matrices.channels; ++channel) {
       const int64_t outside = (tap * matrices.channels + channel) * matrices.row_stride + column(panel) * column_stride;
-      const int64_t inside = (tap * tap_words + channel / per_word) * stride(panel) * per_word + channel % per_word;
-      for (int64_t i = 0; i < count; ++i) visit(outside + i * column_stride, inside + i * per_word, i);
+      int64_t inside = (tap * tap_words + channel / per_word) * strip * per_word + channel % per_word;
+      for (int64_t first = 0; first < count; first += strip, inside += (depth() - 1) * strip * per_word) {
+        for (int64_t i = first, end = std::min(count, first + strip); i < end; ++i)
+          visit(outside + i * column_stride, inside + i * per_word, i);
+      }
     }
   }
 }
@@ -234,7 +247,7 @@ RightFactor::RightFactor(const Device& device, const Step& step, Format format, 
   if (weights == nullptr || !operand_.is_weight) return;
   const Shape shape = to_shape(operand_.shape);
   const Matrices dense = find_(shape, dense_strides(shape)).value();
-  const Panels panels(device.routines, format, shifted_, dense);
+  const Panels panels(device.routines, format, shifted_, dense, quicker_unit(device.routines, format, dense));
   const DType dtype = format == Format::bf16 ? DType::bf16 : operand_.dtype;
   const auto pack = [&device, find = find_, panels, dense, dtype](const WeightView& weight, void* packed) {
     const std::optional<Matrices> strided = find(weight.shape, weight.strides);
@@ -256,7 +269,8 @@ RightFactor::Bound::Bound(CpuLaunch& launch, const RightFactor& factor, const Si
     : factor_(factor),
       array_(factor.operand_, sizes),
       matrices_(factor.find_(array_.shape, factor.packed_ ? dense_strides(array_.shape) : array_.strides).value()),
-      panels_(launch.routines, factor.format_, factor.shifted_, matrices_),
+      panels_(launch.routines, factor.format_, factor.shifted_, matrices_,
+              quicker_unit(launch.routines, factor.format_, matrices_)),
       in_place_(!factor.packed_ && factor.format_ == Format::f32 && rows <= 2 * tile_rows &&
                 matrices_.column_stride == 1 && matrices_.columns % launch.routines.lanes == 0) {
   if (!factor.packed_ && !in_place_) packed_ = launch.reserve(panels_.bytes());

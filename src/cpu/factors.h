@@ -39,6 +39,7 @@ class LeftFactor {
   float zero() const;
 
  private:
+  const CpuLaunch& launch_;
   Array array_;
   Shape shape_;
   Ints strides_;
@@ -46,7 +47,7 @@ class LeftFactor {
   std::optional<Map> copy_;
   Operator convert_rows_ = nullptr;
   Region copied_;
-  size_t bytes_to_clear_ = 0;
+  int64_t words_to_clear_ = 0;
 };
 
 /// Matrices of `taps * channels` rows within an array.
@@ -63,8 +64,11 @@ using MatrixFinder = std::function<std::optional<Matrices>(const Shape& shape, c
 class Panels {
  public:
   /// With `shifted`, the left factor has 128 added to it, and each panel ends with a row that makes up for that.
-  Panels(const Routines& routines, Format format, bool shifted, const Matrices& matrices);
+  /// With a `unit`, a panel is filled up to whole squares, and each column of those lies before the next.
+  Panels(const Routines& routines, Format format, bool shifted, const Matrices& matrices,
+         const MatrixUnit* unit = nullptr);
 
+  int64_t width() const { return width_; }
   int64_t count() const { return ceil_div(columns_, width_); }
   int64_t column(int64_t panel) const { return std::min(panel * width_, columns_); }
   int64_t columns(int64_t panel) const { return column(panel + 1) - column(panel); }
@@ -72,7 +76,11 @@ class Panels {
   int64_t stride(int64_t panel) const { return (columns(panel) + lanes_ - 1) & -lanes_; }
   int64_t offset(int64_t matrix, int64_t panel) const { return matrix * matrix_words_ + column(panel) * height_; }
   int64_t depth() const { return height_ - (shifted_ ? 1 : 0); }
+  /// The same, without the zeros that fill up squares.
+  int64_t given_depth() const { return given_depth_; }
   bool is_shifted() const { return shifted_; }
+  /// The matrix unit that they are laid out for, or null.
+  const MatrixUnit* unit() const { return unit_; }
   int64_t matrices() const { return matrices_; }
   int64_t bytes() const { return matrices_ * matrix_words_ * int64_t{sizeof(float)}; }
 
@@ -88,7 +96,8 @@ class Panels {
 
   Format format_;
   bool shifted_;
-  int64_t lanes_, width_, matrices_, columns_, height_, matrix_words_;
+  const MatrixUnit* unit_;
+  int64_t lanes_, width_, matrices_, columns_, given_depth_, height_, matrix_words_;
 };
 
 /// A step's second input, to be multiplied from the right. A weight is packed once, and anything else on every run.

@@ -5,9 +5,6 @@
 namespace camshaft::cpu {
 namespace {
 
-/// What a task may expect to keep in a core's second-level cache, beside what streams through it.
-constexpr int64_t cached_words = 96 * 1024;
-
 /// The sums that may wait for their epilogue in the first-level cache.
 constexpr int64_t waiting_sums = 6 * 1024;
 
@@ -24,7 +21,8 @@ bool rounds_left_factor(const Device& device, const Step& step) {
   if ((conv == nullptr && step.as<MatMul>() == nullptr) || product_format(device, step) != Format::bf16) return false;
   if (conv == nullptr) return true;
   const Shape filters = to_shape(step.inputs[1].shape);
-  return filters.back() > 1 && !suits_winograd(*conv, filters);  // A depthwise one works in f32.
+  // A depthwise one works in f32.
+  return filters.back() > 1 && !suits_winograd(device.routines, Format::bf16, *conv, filters);
 }
 
 GemmLaunch::GemmLaunch(const Device& device, const Step& step, const SizeValues& sizes, const RightFactor& right,
@@ -33,19 +31,21 @@ GemmLaunch::GemmLaunch(const Device& device, const Step& step, const SizeValues&
       left_(*this, step.inputs[0], sizes, right.format(), groups, by_rows),
       right_(*this, right, sizes, step.outputs[0].shape.end()[-2].evaluate(sizes)),
       epilogue_(*this, step, sizes, right.format() == Format::f32 ? Finishes::yes : Finishes::narrow),
-      multiply_(routines.multiply[static_cast<int>(right.format())]),
+      unit_(right_.panels().unit()),
+      multiply_(routines.multiplier(right.format(), unit_)),
       is_f32_(right.format() == Format::f32),
       prepared_rows_(pool.size()) {}
 
 void GemmLaunch::plan() {
   batch_.merge(0, batch_.rank());
   plan_chunks();
-  plan_tasks();
-  most_rows_ = ceil_div(ceil_div(rows_, tile_rows), row_blocks_) * tile_rows;
+  blocking_.emplace(right_.panels(), element_count(batch_.shape), rows_, pool.size(), !epilogue_.works_in_place());
+  most_rows_ = blocking_->most_rows();
+  if (unit_ != nullptr) plan_squares();
   left_.reserve_rows(*this, most_rows_);
   if (window_) window_->reserve(*this, most_rows_);
   // In a chain, a task takes all of the panels.
-  const int64_t most_panels = ceil_div(right_.panels().count(), bands() ? 1 : column_blocks_);
+  const int64_t most_panels = ceil_div(right_.panels().count(), bands() ? 1 : blocking_->column_blocks());
   epilogue_.reserve(*this, most_rows_ * most_panels * routines.panel_width);
 }
 
@@ -53,9 +53,12 @@ void GemmLaunch::plan_chunks() {
   // A narrow panel's chunk fits the first-level cache. A wide one streams from the second.
   const int64_t most = routines.panel_width <= 16 ? 256 : 512;
   const int64_t segments = window_ ? window_->segments() : 1;
-  const int64_t depth = segments == 0 ? 0 : right_.panels().depth() / segments;
+  const int64_t depth = segments == 0 ? 0 : right_.panels().given_depth() / segments;
   if (depth == 0) {
     chunks_.push_back({});
+  } else if (unit_ != nullptr) {
+    // It gains more from keeping its sums in registers throughout.
+    chunks_.push_back({0, segments, 0, depth, 0});
   } else if (depth <= most) {
     const int64_t step = ceil_div(segments, ceil_div(segments, most / depth));
     for (int64_t first = 0; first < segments; first += step)
@@ -69,61 +72,19 @@ void GemmLaunch::plan_chunks() {
   }
 }
 
-void GemmLaunch::plan_tasks() {
-  const Panels& panels = right_.panels();
-  const int64_t batches = element_count(batch_.shape), tiles = ceil_div(rows_, tile_rows);
-  const int64_t columns = right_.matrices().columns, depth = panels.depth();
-  is_small_ =
-      static_cast<double>(batches * std::max(rows_, tile_rows) * columns) * static_cast<double>(depth + 16) < 2e5;
-  const int64_t threads = is_small_ ? 1 : pool.size();
-  output_stays_ = batches * rows_ * columns <= 3 * cached_words * threads;
-
-  // Each thread reads all of the factor that is not shared out, which should thus be the smaller one.
-  const bool shares_columns = threads > 1 && batches * rows_ < columns && panels.count() >= 2 * threads;
-  if (!shares_columns && depth * columns <= cached_words && batches * tiles >= 4 * threads) {
-    // The right factor stays in each core's cache, so the threads share out the rows.
-    row_blocks_ = ceil_div(tiles, std::clamp<int64_t>(cached_words / 4 / (depth + columns) / tile_rows, 4, 32));
-    // Results that are not prefetched are best written in long rows, and so a few at a time.
-    if ((output_stays_ || !epilogue_.works_in_place()) && columns > depth && columns >= 4 * routines.panel_width)
-      row_blocks_ = ceil_div(tiles, 4);
-  } else {
-    // It streams past, so each panel should meet as many rows as can stay in the cache meanwhile.
-    row_blocks_ = ceil_div(tiles, 44);
-    const int64_t rows = ceil_div(rows_, row_blocks_);
-    const bool left_stays = rows * depth <= cached_words;
-    const int64_t block_panels =
-        std::clamp<int64_t>((left_stays ? 64 : cached_words / 2 / rows) / routines.panel_width, 1, 6);
-    column_blocks_ = ceil_div(panels.count(), block_panels);
-  }
-
-  // Cuts more finely until no thread has much more than its share.
-  const auto is_balanced = [&] {
-    const int64_t turns = ceil_div(batches * row_blocks_ * column_blocks_, threads);
-    const int64_t largest_share = turns * ceil_div(panels.count(), column_blocks_);
-    const int64_t all = batches * row_blocks_ * panels.count();
-    return turns >= 8 || largest_share * threads * 10 <= all * 11;
-  };
-  while (!is_balanced() && (column_blocks_ < panels.count() || row_blocks_ < tiles)) {
-    const bool by_rows =
-        column_blocks_ == panels.count() || (depth * columns <= cached_words && tiles >= 2 * (row_blocks_ + 1));
-    ++(by_rows ? row_blocks_ : column_blocks_);
-  }
-  tasks_ = batches * row_blocks_ * column_blocks_;
+void GemmLaunch::plan_squares() {
+  const int64_t depth = right_.panels().depth();
+  // Squares load quickest in one piece. Plain rows lie an odd number of cache lines apart, to use all of the sets.
+  if (chunks_[0].segments == 1 || chunks_[0].depth % square == 0)
+    squares_ = {.stride = square, .down = square * depth, .across = square * square};
+  else
+    squares_ = Squares::in_rows(nullptr, (depth + square) | square);
+  gathered_ = reserve_for_each_thread(most_rows_ / square * squares_.down * int64_t{sizeof(float)});
 }
 
 GemmLaunch::Task GemmLaunch::task_at(int64_t index) const {
-  const int64_t column_block = index % column_blocks_, row_block = index / column_blocks_ % row_blocks_;
-  const int64_t batch = index / column_blocks_ / row_blocks_;
-  const int64_t tiles = ceil_div(rows_, tile_rows), panels = right_.panels().count();
-  const int64_t row = tiles * row_block / row_blocks_ * tile_rows;
-  const int64_t end = std::min(rows_, tiles * (row_block + 1) / row_blocks_ * tile_rows);
-  return {index,
-          batch,
-          batch_.offset(right_matrix, batch),
-          row,
-          end - row,
-          panels * column_block / column_blocks_,
-          panels * (column_block + 1) / column_blocks_};
+  const Blocking::Part part = blocking_->part(index);
+  return {part, index, batch_.offset(right_matrix, part.batch)};
 }
 
 /// Has a product prefetch the part of the right factor that this thread is likely to need next.
@@ -132,7 +93,7 @@ void GemmLaunch::aim_at_panel(Product& product, const Task& task, size_t chunk, 
   if (++panel == task.end_panel) {
     panel = task.first_panel;
     if (++chunk == chunks_.size()) {
-      const Task next = task.index + 1 < tasks_ ? task_at(task.index + 1) : task;
+      const Task next = task.index + 1 < blocking_->count() ? task_at(task.index + 1) : task;
       matrix = next.matrix;
       panel = next.first_panel;
       chunk = 0;
@@ -150,14 +111,14 @@ bool GemmLaunch::aim_at_output(Product& product, const Task& task, int64_t panel
   if (columns <= panels.depth() || !epilogue_.works_in_place() || product.c_stride != columns) return false;
   product.upcoming = product.c + (task.rows * columns + (task.rows - 1) * panels.column(panel));
   // Reading a line that another core holds would only add to the cost of taking it over.
-  product.upcoming_words = output_stays_ ? 0 : task.rows * product.columns;
+  product.upcoming_words = blocking_->output_stays() ? 0 : task.rows * product.columns;
   return true;
 }
 
 /// The same for the left factor, if its rows follow one another.
 bool GemmLaunch::aim_at_left(Product& product, const Task& task, size_t chunk, int64_t panel) const {
   const Panels& panels = right_.panels();
-  if (window_ || row_stride_ != panels.depth()) return false;
+  if (window_ || row_stride_ != panels.given_depth()) return false;
   const auto parts = static_cast<int64_t>(chunks_.size()) * panels.count(),
              part = static_cast<int64_t>(chunk) * panels.count() + panel;
   product.upcoming_words = task.rows * row_stride_ / parts;
@@ -167,7 +128,8 @@ bool GemmLaunch::aim_at_left(Product& product, const Task& task, size_t chunk, i
 
 /// Chooses what a product prefetches: rows where the right factor stays in the cache, and otherwise more of that.
 void GemmLaunch::aim(Product& product, const Task& task, size_t chunk, int64_t panel) const {
-  const bool streams_rows = column_blocks_ == 1 && task.row + 2 * task.rows <= rows_ && batch_.shape.back() == 1 &&
+  const bool streams_rows = blocking_->column_blocks() == 1 && task.row + 2 * task.rows <= rows_ &&
+                            batch_.shape.back() == 1 &&
                             right_.panels().depth() * right_.matrices().columns <= cached_words;
   if (task.index < 0) {
     // Only a chain's first step reads what is not in the core's own cache.
@@ -185,7 +147,21 @@ void GemmLaunch::set_finish(Product& product, const Frame& frame, int64_t row, i
   product.narrow = epilogue_.start().narrow_finish(frame, row, column);
   epilogue_.start().add_factors(product.narrow.rescaling, frame, column, factors);
   if (right_.panels().is_shifted())
-    product.finish.bias = product.b + product.segments * product.depth * product.b_stride;
+    product.finish.bias = product.b + (right_.panels().depth() - chunks_.back().right_row) * product.b_stride;
+}
+
+/// Tells a matrix unit where the factors lie, and has it gather the left one with the first panel that meets it.
+void GemmLaunch::set_squares(Product& product, const Frame& frame, bool is_gathered, int thread) const {
+  const Panels& panels = right_.panels();
+  product.b_squares = Squares::in_strips(product.b, panels.depth());
+  // A copy loads more quickly, which repays it only over several panels.
+  if (!window_ && product.depth % square == 0 && product.rows % square == 0 && panels.count() <= 2) {
+    product.a_squares = Squares::in_rows(product.a, product.a_stride);
+    return;
+  }
+  product.a_squares = squares_;
+  product.a_squares.data = gathered_.in<float>(frame, thread);
+  product.gathering = is_gathered ? Gathering::no : (panels.count() == 1 ? Gathering::by_bands : Gathering::all);
 }
 
 void GemmLaunch::run_task(const Frame& frame, const Task& task, int thread) const {
@@ -193,8 +169,10 @@ void GemmLaunch::run_task(const Frame& frame, const Task& task, int thread) cons
   const int64_t start = batch_.offset(left_start, task.batch), left_edge = panels.column(task.first_panel);
   const Block block{batch_.offset(first_row, task.batch) + task.row, task.rows,
                     batch_.offset(first_column, task.batch) + left_edge, panels.column(task.end_panel) - left_edge};
-  const float* const* table = window_ ? window_->fill(frame, left_.data(frame), task.row, task.rows, thread) : nullptr;
-  const bool again = task.index >= 0 && !prepared_rows_.change(thread, task.row);
+  const bool again = task.index >= 0 && !prepared_rows_.change(thread, task.index / blocking_->column_blocks());
+  const bool is_gathered = again && unit_ != nullptr;
+  const float* const* table =
+      window_ && !is_gathered ? window_->fill(frame, left_.data(frame), task.row, task.rows, thread) : nullptr;
   const float* left = left_.rows(frame, start + task.row * row_stride_, task.rows, thread, again);
   // Sums that are complete after one chunk need a place for only a group of panels, which stays in the first-level
   // cache.
@@ -206,6 +184,7 @@ void GemmLaunch::run_task(const Frame& frame, const Task& task, int thread) cons
   Product product{.rows = task.rows, .table_stride = task.rows, .a_stride = row_stride_};
   product.c_stride = sums.stride / int64_t{sizeof(float)};
   ColumnFactors factors;
+  const MatrixUnitScope scope(unit_);
   for (size_t i = 0; i < chunks_.size(); ++i) {
     const Chunk& chunk = chunks_[i];
     const bool is_last = i + 1 == chunks_.size();
@@ -224,6 +203,7 @@ void GemmLaunch::run_task(const Frame& frame, const Task& task, int thread) cons
       product.c = sums.row<float>(0) + (reuses_sums ? column - done : column);
       if (is_last) set_finish(product, frame, block.row, block.column + column, factors);
       aim(product, task, i, panel);
+      if (unit_ != nullptr) set_squares(product, frame, is_gathered || panel > task.first_panel, thread);
       multiply_(product);
       const int64_t waiting = column + product.columns - done;
       if (!is_last || (waiting < group * routines.panel_width && panel + 1 < task.end_panel)) continue;
@@ -245,16 +225,17 @@ void GemmLaunch::run_lines(const Frame& frame, int64_t line, int64_t lines, int 
   const int64_t step = ceil_div(rows, ceil_div(rows, most_rows_));
   for (int64_t row = 0; row < rows; row += step) {
     for (int64_t group = 0; group < batch_.shape[0]; ++group)
-      run_task(frame, {-1, group, group, first + row, std::min(step, rows - row), 0, right_.panels().count()}, thread);
+      run_task(frame, {{group, first + row, std::min(step, rows - row), 0, right_.panels().count()}, -1, group},
+               thread);
   }
 }
 
 void GemmLaunch::run(const Frame& frame) {
   begin(frame);
-  if (is_small_) {
-    for (int64_t index = 0; index < tasks_; ++index) run_task(frame, task_at(index), 0);
+  if (blocking_->is_small()) {
+    for (int64_t index = 0; index < blocking_->count(); ++index) run_task(frame, task_at(index), 0);
   } else {
-    pool.run(tasks_, [&](int64_t index, int thread) { run_task(frame, task_at(index), thread); });
+    pool.run(blocking_->count(), [&](int64_t index, int thread) { run_task(frame, task_at(index), thread); });
   }
 }
 

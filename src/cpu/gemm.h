@@ -1,17 +1,17 @@
-// Matrix products at large: cutting them into cache-sized tasks, for `MatMul` and for convolution alike.
+// Matrix products at large: running their tasks, for `MatMul` and for convolution alike.
 #pragma once
 
+#include "cpu/blocking.h"
 #include "cpu/chain.h"
 #include "cpu/epilogue.h"
-#include "cpu/factors.h"
 
 namespace camshaft::cpu {
 
 /// The seconds that one core takes over a product's multiplications and the bytes that it fetches, roughly.
 double product_seconds(const Routines& routines, double multiplications, double bytes);
 
-/// Whether a convolution with filters of this shape has Winograd's tactics, given floats.
-bool suits_winograd(const Conv& conv, const Shape& filters);
+/// Whether a convolution with filters of this shape has Winograd's tactics, given floats of this format.
+bool suits_winograd(const Routines& routines, Format format, const Conv& conv, const Shape& filters);
 
 /// Whether a step is a product that reads its left factor as bf16 with every tactic.
 bool rounds_left_factor(const Device& device, const Step& step);
@@ -46,30 +46,33 @@ class GemmLaunch : public BandedLaunch {
     int64_t segment, segments, start, depth;
     int64_t right_row;
   };
-  struct Task {
+  struct Task : Blocking::Part {
     int64_t index;  ///< -1 for a task that is no part of the plan.
-    int64_t batch, matrix, row, rows, first_panel, end_panel;
+    int64_t matrix;
   };
 
   void plan_chunks();
-  void plan_tasks();
+  void plan_squares();
   Task task_at(int64_t index) const;
   void aim_at_panel(Product& product, const Task& task, size_t chunk, int64_t panel) const;
   bool aim_at_output(Product& product, const Task& task, int64_t panel) const;
   bool aim_at_left(Product& product, const Task& task, size_t chunk, int64_t panel) const;
   void aim(Product& product, const Task& task, size_t chunk, int64_t panel) const;
   void set_finish(Product& product, const Frame& frame, int64_t row, int64_t column, ColumnFactors& factors) const;
+  void set_squares(Product& product, const Frame& frame, bool is_gathered, int thread) const;
   void run_task(const Frame& frame, const Task& task, int thread) const;
 
   RightFactor::Bound right_;
   Epilogue epilogue_;
-  void (*multiply_)(const Product&);
+  const MatrixUnit* unit_;
+  Multiplier multiply_;
   bool is_f32_;
   mutable PreparedItems prepared_rows_;
   std::vector<Chunk> chunks_;
-  int64_t row_blocks_ = 1, column_blocks_ = 1, tasks_ = 0, most_rows_ = 0;
-  bool is_small_ = false;
-  bool output_stays_ = false;  ///< In the cores' own caches.
+  std::optional<Blocking> blocking_;
+  int64_t most_rows_ = 0;
+  Squares squares_;  ///< How a task's rows are gathered for a matrix unit, but for the address.
+  Region gathered_;
 };
 
 }  // namespace camshaft::cpu

@@ -32,7 +32,9 @@ double best_rate(ThreadPool& pool, int rounds, double amount, const std::functio
 }
 
 double measure_flops(const Device& device, Format format) {
-  constexpr int64_t rows = 2 * tile_rows, depth = 96, repeats = 256;
+  const MatrixUnit* unit = device.routines.unit_for(format);
+  const int64_t rows = unit != nullptr ? band_rows : 2 * tile_rows, depth = unit != nullptr ? 112 : 96,
+                repeats = unit != nullptr ? 2048 : 256;
   const int64_t columns = device.routines.panel_width;
   // Each word of a factor holds as many numbers as the format packs into it.
   const int64_t products = repeats * rows * columns * depth * (depth / words_for(format, depth));
@@ -46,8 +48,11 @@ double measure_flops(const Device& device, Format format) {
                           .b = b.values<float>().data(),
                           .b_stride = columns,
                           .c = c.values<float>().data(),
-                          .c_stride = columns};
-    for (int64_t i = 0; i < repeats; ++i) device.routines.multiply[static_cast<int>(format)](product);
+                          .c_stride = columns,
+                          .a_squares = Squares::in_rows(a.values<float>().data(), depth),
+                          .b_squares = Squares::in_strips(b.values<float>().data(), depth)};
+    const MatrixUnitScope scope(unit);
+    for (int64_t i = 0; i < repeats; ++i) device.routines.multiplier(format, unit)(product);
   });
 }
 

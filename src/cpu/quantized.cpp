@@ -196,7 +196,8 @@ class Adapter {
     const auto* conv = node.as<Conv>();
     if (!routines_.has_quick_integers || (conv != nullptr && conv->groups != 1)) return false;
     // Without dot products, integers save fewer multiplications than Winograd's method does.
-    if (conv != nullptr && !routines_.has(Format::u8i8) && suits_winograd(*conv, to_shape(node.inputs[1].shape())))
+    if (conv != nullptr && !routines_.has(Format::u8i8) &&
+        suits_winograd(routines_, Format::f32, *conv, to_shape(node.inputs[1].shape())))
       return false;
     if (!left.is_per_tensor() || bits_of(left.integers().dtype()) != 8 || bits_of(right.integers().dtype()) != 8)
       return false;

@@ -85,6 +85,8 @@ struct Finish {
   const float* residual = nullptr;
   int64_t residual_stride = 0;
   float lowest = -infinity, highest = infinity;
+
+  bool is_empty() const { return bias == nullptr && residual == nullptr && lowest == -infinity && highest == infinity; }
 };
 
 /// Takes i32 sums through the arithmetic of a quantised layer, in the order of these members.
@@ -119,6 +121,36 @@ enum class Format : uint8_t {
 };
 constexpr int format_count = 5;
 
+/// A matrix unit multiplies squares of this many words by as many.
+constexpr int64_t square = 16;
+constexpr int64_t whole_squares(int64_t words) { return (words + square - 1) & -square; }
+/// The rows that it keeps in registers.
+constexpr int64_t band_rows = 2 * square;
+
+/// A factor that lies in squares. Steps count words.
+struct Squares {
+  float* data = nullptr;
+  int64_t stride = 0;            ///< Between the rows of one square.
+  int64_t down = 0, across = 0;  ///< To its neighbours.
+
+  /// Those of a plain matrix.
+  static Squares in_rows(const float* first, int64_t stride) {
+    return {const_cast<float*>(first), stride, square * stride, square};
+  }
+  /// Those of a matrix with `depth` rows, in which each column of squares lies before the next.
+  static Squares in_strips(const float* first, int64_t depth) {
+    return {const_cast<float*>(first), square, square * square, square * depth};
+  }
+};
+
+/// Whether a matrix unit first copies the left factor into its squares, joining the segments and filling up with zeros.
+/// Where a segment ends within a square, they must be `in_rows`, with a square's width to spare after each row.
+enum class Gathering : uint8_t {
+  no,
+  all,
+  by_bands,  ///< Each band takes the place of the one before, which keeps it in the first-level cache.
+};
+
 /// c = a b, for one panel of b. A row of `a` is made of `segments` runs of `depth` words.
 struct Product {
   int64_t rows = 0, columns = 0, segments = 1, depth = 0;
@@ -137,6 +169,34 @@ struct Product {
   /// Memory to bring into the cache meanwhile.
   const float* upcoming = nullptr;
   int64_t upcoming_words = 0;
+  /// A `MatrixUnit` reads the factors from here.
+  Squares a_squares, b_squares;
+  Gathering gathering = Gathering::no;
+};
+using Multiplier = void (*)(const Product&);
+
+/// Multiplies many times as fast as vectors do. It reads whole squares, which must have zeros beyond the factors'
+/// depth, and it does not `accumulate`.
+struct MatrixUnit {
+  /// A thread calls these before and after its products, since other libraries set the unit up in their own ways.
+  void (*acquire)(), (*release)();
+  Multiplier multiply_bf16, multiply_u8i8;
+};
+
+/// Holds a matrix unit, if it is given one, for the calling thread.
+class MatrixUnitScope {
+ public:
+  explicit MatrixUnitScope(const MatrixUnit* unit) : unit_(unit) {
+    if (unit_ != nullptr) unit_->acquire();
+  }
+  MatrixUnitScope(const MatrixUnitScope&) = delete;
+  MatrixUnitScope& operator=(const MatrixUnitScope&) = delete;
+  ~MatrixUnitScope() {
+    if (unit_ != nullptr) unit_->release();
+  }
+
+ private:
+  const MatrixUnit* unit_;
 };
 
 /// out = (integers - zeros) * scales, for rows as wide as a whole panel, which all have the same scales and zeros.
@@ -222,8 +282,18 @@ struct Routines {
   void (*pipeline)(const Pipeline&);
 
   /// By `Format`; null where the instructions are missing.
-  std::array<void (*)(const Product&), format_count> multiply;
+  std::array<Multiplier, format_count> multiply;
   bool has(Format format) const { return multiply[static_cast<int>(format)] != nullptr; }
+  const MatrixUnit* matrix_unit = nullptr;
+  /// The matrix unit, if there is one and it takes this format.
+  const MatrixUnit* unit_for(Format format) const {
+    return format == Format::bf16 || format == Format::u8i8 ? matrix_unit : nullptr;
+  }
+  /// That of a unit from `unit_for`, or without one, that of the vectors.
+  Multiplier multiplier(Format format, const MatrixUnit* unit) const {
+    if (unit == nullptr) return multiply[static_cast<int>(format)];
+    return format == Format::bf16 ? unit->multiply_bf16 : unit->multiply_u8i8;
+  }
   /// out[i * out_stride] = a . b[i * b_stride...], for i below `count`.
   void (*dots)(const float* a, const float* b, int64_t b_stride, int64_t depth, int64_t count, float* out,
                int64_t out_stride);
@@ -248,8 +318,9 @@ struct Routines {
 
 /// The best routines that this processor can run, or those that the variable `CAMSHAFT_CPU_ISA` names.
 Routines choose_routines();
-/// The names of the instruction sets that this processor can run, from worst to best. The worst is "emulated",
-/// which has every `Format`, and is for checking results on a processor that lacks one.
+/// The names of the instruction sets that this processor can run, from worst to best. The worst are emulated:
+/// they have every `Format`, with and without a matrix unit, and are for checking results on a processor that lacks
+/// one.
 std::vector<std::string_view> available_instruction_sets();
 
 }  // namespace camshaft::cpu

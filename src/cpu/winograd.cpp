@@ -227,7 +227,9 @@ Tactic winograd_tactic(const Device& device, const Step& step, Format format, in
 
 }  // namespace
 
-bool suits_winograd(const Conv& conv, const Shape& filters) {
+bool suits_winograd(const Routines& routines, Format format, const Conv& conv, const Shape& filters) {
+  // A matrix unit multiplies in less time than the transforms take.
+  if (routines.unit_for(format) != nullptr) return false;
   constexpr int64_t least_channels = 16;
   return conv.groups == 1 && conv.window.strides == Ints{1, 1} && conv.window.dilations == Ints{1, 1} &&
          filters[1] == 3 && filters[2] == 3 && std::min(filters[0], filters[3]) >= least_channels;
@@ -236,9 +238,9 @@ bool suits_winograd(const Conv& conv, const Shape& filters) {
 std::vector<Tactic> winograd_tactics(const Device& device, const Step& step) {
   const auto* conv = step.as<Conv>();
   if (conv == nullptr || !step.inputs[1].is_weight) return {};
-  if (!suits_winograd(*conv, to_shape(step.inputs[1].shape))) return {};
   const std::optional<Format> format = product_format(device, step);
   if (format != Format::f32 && format != Format::bf16) return {};
+  if (!suits_winograd(device.routines, *format, *conv, to_shape(step.inputs[1].shape))) return {};
   // The larger transforms would amplify bf16's rounding too much.
   return {winograd_tactic(device, step, *format, 2), winograd_tactic(device, step, Format::f32, 4)};
 }

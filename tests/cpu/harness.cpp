@@ -126,8 +126,10 @@ void expect_matches(TestGraph& model, const Expectation& expectation) {
     use_instruction_set(name);
     const auto backend = make_cpu_backend(1);
     if (!backend->supports(expectation.precision)) continue;
-    const Tensors alone = run_checked(model, backend, expected, expectation);
-    const Tensors together = run_checked(model, make_cpu_backend(3), expected, expectation);
+    Expectation here = expectation;
+    if (name.ends_with("amx")) here.tactic = expectation.amx_tactic.value_or(expectation.tactic);
+    const Tensors alone = run_checked(model, backend, expected, here);
+    const Tensors together = run_checked(model, make_cpu_backend(3), expected, here);
     for (size_t i = 0; i < expected.size(); ++i) {
       SCOPED_TRACE(format("output {}", i));
       expect_close(alone[i], expected[i], expectation);

@@ -15,6 +15,7 @@ struct Expectation {
   std::optional<double> absolute;
   std::string tactic;  ///< Forced, and must be in use.
   Precision precision = Precision::fp32;
+  std::optional<std::string> amx_tactic;  ///< In place of `tactic`, on the sets with a matrix unit.
 };
 
 /// Has back ends that are made from now on use an instruction set.

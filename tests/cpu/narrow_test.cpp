@@ -220,14 +220,14 @@ TEST(Bf16, Winograd) {
     TestGraph m;
     const Value x = cast(m.input(c.input, DType::i8) / 8, DType::f32);
     m.output(relu(c.conv(x, cast(m.weight(c.filters, DType::i4), DType::f32))));
-    expect_matches(m, {.tolerance = 0, .tactic = "winograd2", .precision = Precision::bf16});
+    expect_matches(m, {.tolerance = 0, .tactic = "winograd2", .precision = Precision::bf16, .amx_tactic = "gemm"});
   }
 }
 
 /// Of its factors, only the softmax's results are not exact in bf16, and each of those is within 2^-8.
 TEST(Bf16, Attention) {
   for (const auto [queries, keys, depth, value_depth] :
-       {std::array<int64_t, 4>{53, 71, 8, 16}, {7, 4, 34, 70}, {9, 16, 7, 5}, {8, 0, 4, 4}}) {
+       {std::array<int64_t, 4>{53, 71, 8, 16}, {7, 4, 34, 70}, {9, 16, 7, 5}, {8, 0, 4, 4}, {64, 48, 64, 32}}) {
     SCOPED_TRACE(format("{} queries, {} keys", queries, keys));
     TestGraph m;
     const auto input = [&](const Shape& shape) { return m.input(m.random(shape, DType::bf16).cast(DType::f32)); };
