@@ -49,7 +49,7 @@ void Blocking::cut_for_matrix_unit(bool shares_columns) {
   if (!shares_columns && depth_ * columns_ <= words && batches_ * tiles_ >= 2 * threads_) {
     row_blocks_ = ceil_div(tiles_, std::clamp<int64_t>(words / 3 / (depth_ + columns_) / band_rows, 4, most_bands));
   } else {
-    row_blocks_ = ceil_div(tiles_, std::clamp<int64_t>(words / depth_ / band_rows, 2, most_bands));
+    row_blocks_ = ceil_div(tiles_, std::clamp<int64_t>(words / depth_ / band_rows, 4, most_bands));
     column_blocks_ = panels_;
   }
   // Threads that shared a block of rows would each gather it.

@@ -98,6 +98,26 @@ HWY_NOINLINE void finish_rows(const float* buffer, const Product& p, int64_t row
   }
 }
 
+/// Into the second-level cache. GCC would drop the calls to a function that had only the builtin in it.
+HWY_INLINE void prefetch_far(const char* line) { asm volatile("prefetcht1 (%0)" : : "r"(line)); }
+
+/// Starts to fetch what rows read and write once their sums are complete.
+template <Format format>
+HWY_NOINLINE void prefetch_rows(const Product& p, int64_t row, int64_t rows) {
+  constexpr int64_t word = sizeof(float);
+  const auto fetch = [&](Rows narrow, Rows wide) {
+    const Rows array = narrow.data != nullptr ? narrow : wide;
+    const int64_t bytes = p.columns * (narrow.data == nullptr ? word : (sums_integers<format> ? 1 : 2));
+    for (int64_t byte = 0; byte < bytes && array.data != nullptr; byte += 64) {
+      const char* line = array.row<char>(row) + byte;
+#pragma GCC unroll 8
+      for (int64_t r = 0; r < rows; ++r, line += array.stride) prefetch_far(line);
+    }
+  };
+  fetch(p.narrow.residual, {p.finish.residual, p.finish.residual_stride * word});
+  fetch(p.narrow.out.data != nullptr ? p.narrow.out : p.narrow.later_out, {p.c, p.c_stride * word});
+}
+
 /// Takes a product a band of rows at a time. While the matrix unit works on one band, the vector units finish the one
 /// before, a slice after every few steps, since the processor does not look far enough ahead to overlap more.
 template <Format format>
@@ -185,18 +205,12 @@ class BandedProduct {
   }
 
   HWY_INLINE void work_meanwhile() {
-    for (int64_t line = 0; line < upcoming_lines_; ++line, upcoming_ += 64) __builtin_prefetch(upcoming_, 0, 2);
+    for (int64_t line = 0; line < upcoming_lines_; ++line, upcoming_ += 64) prefetch_far(upcoming_);
     if (--countdown_ > 0) return;
     countdown_ = slice_steps_;
     finish(slice_rows_);
-    // Rescaling takes long enough to hide the wait for memory.
-    if constexpr (sums_integers<format>) return;
-    for (const int64_t end = std::min(fetched_ + slice_rows_, fetched_end_); fetched_ < end; fetched_ += 8) {
-      if (p_.columns > 2 * lanes)
-        prefetch_finish<format, 8, tile_vectors>(p_, fetched_);
-      else
-        prefetch_finish<format, 8, 2>(p_, fetched_);
-    }
+    if (fetched_ < fetched_end_)
+      prefetch_rows<format>(p_, std::exchange(fetched_, fetched_ + slice_rows_), slice_rows_);
   }
 
   HWY_INLINE void finish(int64_t most_rows) {

@@ -22,6 +22,13 @@ HWY_INLINE void store_bf16(Floats x, uint16_t* to, int64_t count) {
   _mm256_mask_storeu_epi16(to, first_lanes(count), halves);
 }
 
+/// Two whole vectors, which fill a cache line.
+HWY_INLINE void store_bf16(Floats first, Floats second, uint16_t* to) {
+  __m512i halves;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(halves) : "v"(first.raw), "v"(second.raw));
+  _mm512_storeu_si512(to, halves);
+}
+
 /// The conversion from f32 to bf16, for the same processors.
 inline void round_to_bf16(const Operation& operation) {
   const Operation o = operation;

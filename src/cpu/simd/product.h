@@ -87,7 +87,13 @@ HWY_INLINE void finish_tile(Floats (&sums)[rows][vectors], const Product& p, int
     }
 #if HWY_TARGET == HWY_AVX3
     if (const Rows out = p.narrow.out; format == Format::bf16 && out.data != nullptr) {
-      CAMSHAFT_EACH_SUM store_bf16(sums[r][v], out.row<uint16_t>(row + r) + column + v * lanes, count);
+      CAMSHAFT_EACH_SUM {
+        uint16_t* const to = out.row<uint16_t>(row + r) + column + v * lanes;
+        if constexpr (vectors % 2 != 0)
+          store_bf16(sums[r][v], to, count);
+        else if (v % 2 == 0)
+          store_bf16(sums[r][v], sums[r][v + 1], to);
+      }
       return;
     }
 #endif
