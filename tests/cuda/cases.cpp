@@ -191,17 +191,11 @@ std::vector<Case> make_cases() {
                         {batch(g, {2, 4, 5, 6}), g.weight({6, 3, 3, 4})}));
        }},
       {"matmul_batched", fp32,
-       [](TestGraph& g) {
-         g.output(matmul(batch(g, {2, 1, 33, 20}), transpose(g.input({3, 18, 20}), {0, 2, 1})));
-       }},
+       [](TestGraph& g) { g.output(matmul(batch(g, {2, 1, 33, 20}), transpose(g.input({3, 18, 20}), {0, 2, 1}))); }},
       {"matmul_batched_half", fp16,
-       [](TestGraph& g) {
-         g.output(matmul(after_product(g, {3, 70, 24}), after_product(g, {1, 24, 40})));
-       }},
+       [](TestGraph& g) { g.output(matmul(after_product(g, {3, 70, 24}), after_product(g, {1, 24, 40}))); }},
       {"matmul_bytes", fp32,
-       [](TestGraph& g) {
-         g.output(matmul(g.input({5, 70}, DType::u8), g.weight({70, 9}, DType::i8)));
-       }},
+       [](TestGraph& g) { g.output(matmul(g.input({5, 70}, DType::u8), g.weight({70, 9}, DType::i8))); }},
       {"max_pool", fp16, pool({2, 11, 12, 16}, Reduction::max, {3, 3}, window({2, 2}, {1, 1}, {1, 1}))},
       {"mean_pool", fp32, pool({2, 11, 3}, Reduction::mean, {4}, window({1}, {2}, {1}))},
       {"mean_pool_3d", fp32,
@@ -228,10 +222,7 @@ std::vector<Case> make_cases() {
       {"functions_i8", fp32, [](TestGraph& g) { all_functions(g, DType::i8); }},
       {"movement", fp32, movement},
       {"indexing", fp32, indexing},
-      {"random", fp32,
-       [](TestGraph& g) {
-         g.output(g.graph.add(Random{{3, 50}, 7}, {}).result());
-       }},
+      {"random", fp32, [](TestGraph& g) { g.output(g.graph.add(Random{{3, 50}, 7}, {}).result()); }},
   };
 }
 
