@@ -4,28 +4,15 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <cstring>
 
+#include "allocations.h"
 #include "base/format.h"
 #include "cpu/backend.h"
 #include "cpu/routines.h"
 #include "graph/weight.h"
 #include "plan/executor.h"
-
-namespace {
-std::atomic<int64_t> allocations = 0;
-}
-
-void* operator new(size_t bytes) {
-  ++allocations;
-  void* memory = std::malloc(std::max<size_t>(bytes, 1));
-  if (memory == nullptr) throw std::bad_alloc();
-  return memory;
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t) noexcept { std::free(memory); }
 
 namespace camshaft::cpu_test {
 namespace {
@@ -94,9 +81,9 @@ Tensors run_checked(const TestGraph& model, const std::shared_ptr<Backend>& back
     executor.set_output(i, output.data(), output.bytes());
   }
   executor.run();
-  const int64_t before = allocations;
+  const int64_t before = allocation_count();
   executor.run();
-  EXPECT_EQ(allocations, before) << "a repeated run allocates";
+  EXPECT_EQ(allocation_count(), before) << "a repeated run allocates";
   for (size_t i = 0; i < expected.size(); ++i) {
     EXPECT_EQ(executor.output_shape(i), expected[i].shape());
     EXPECT_TRUE(has_intact_padding(outputs[i])) << "a kernel writes beyond output " << i;

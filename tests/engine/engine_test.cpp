@@ -3,34 +3,16 @@
 
 #include <gtest/gtest.h>
 
-#include <atomic>
-#include <cstdlib>
 #include <numeric>
 #include <thread>
 
+#include "allocations.h"
 #include "base/error.h"
 #include "camshaft/cancel.h"
 #include "cpu/backend.h"
 #include "engine/description.h"
 #include "engine/engine_file.h"
 #include "graph/builder.h"
-
-namespace {
-std::atomic<int64_t> allocations;
-}  // namespace
-
-void* operator new(size_t bytes) {
-  ++allocations;
-  void* memory = std::malloc(bytes == 0 ? 1 : bytes);
-  if (memory == nullptr) throw std::bad_alloc();
-  return memory;
-}
-void* operator new(size_t bytes, const std::nothrow_t&) noexcept {
-  ++allocations;
-  return std::malloc(bytes == 0 ? 1 : bytes);
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
 
 namespace camshaft {
 namespace {
@@ -96,9 +78,9 @@ TEST(Context, RepeatedRunsAllocateNothing) {
     }
   };
   run_both();
-  const int64_t before = allocations;
+  const int64_t before = allocation_count();
   for (int i = 0; i < 10; ++i) run_both();
-  EXPECT_EQ(allocations - before, 0);
+  EXPECT_EQ(allocation_count() - before, 0);
 }
 
 TEST(Context, ManyThreadsGetWhatOneDoes) {

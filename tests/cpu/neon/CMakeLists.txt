@@ -20,7 +20,7 @@ include(${root}/cmake/components.cmake)
 set(gtest /usr/src/googletest/googletest)
 file(GLOB tests CONFIGURE_DEPENDS ../*.cpp)
 # The components add their objects to the target of this name.
-add_executable(camshaft ${tests} ${gtest}/src/gtest-all.cc ${gtest}/src/gtest_main.cc)
+add_executable(camshaft ${tests} ${root}/tests/allocations.cpp ${gtest}/src/gtest-all.cc ${gtest}/src/gtest_main.cc)
 set_target_properties(camshaft PROPERTIES OUTPUT_NAME cpu_tests)
 target_include_directories(camshaft PRIVATE ${root}/include ${root}/src ${root}/tests)
 target_include_directories(camshaft SYSTEM PRIVATE ${gtest} ${gtest}/include)
