@@ -71,18 +71,6 @@ HWY_NOINLINE inline void gather_rows(const Product& p, int64_t row, int64_t rows
   for (int64_t i = 0; i < rows; ++i) store(splat(0), place(written) + i * stride);
 }
 
-/// Completes a tile of sums that wait in a buffer.
-template <Format format, int rows, int vectors>
-HWY_INLINE void finish_part(const float* buffer, const Product& p, int64_t row, int64_t column, int64_t count) {
-  Floats sums[rows][vectors];
-  CAMSHAFT_UNROLL
-  for (int r = 0; r < rows; ++r) {
-    CAMSHAFT_UNROLL
-    for (int v = 0; v < vectors; ++v) sums[r][v] = load(buffer + r * panel_width + column + v * lanes);
-  }
-  finish_tile<format>(sums, p, row, column, count);
-}
-
 /// Completes rows of sums that wait in a buffer, `together` at a time and the rest fewer at a time.
 template <Format format, int together>
 HWY_NOINLINE void finish_rows(const float* buffer, const Product& p, int64_t row, int64_t rows) {

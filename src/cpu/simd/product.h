@@ -181,15 +181,23 @@ TileFunction tile_function(int64_t rows, int64_t vectors, std::integer_sequence<
   return table[(vectors - 1) * tile_rows + rows - 1];
 }
 
+/// Completes a tile of sums that wait in a buffer.
+template <Format format, int rows, int vectors>
+HWY_INLINE void finish_part(const float* buffer, const Product& p, int64_t row, int64_t column, int64_t count) {
+  Floats sums[rows][vectors];
+  CAMSHAFT_UNROLL
+  for (int r = 0; r < rows; ++r) {
+    CAMSHAFT_UNROLL
+    for (int v = 0; v < vectors; ++v) sums[r][v] = load(buffer + r * panel_width + column + v * lanes);
+  }
+  finish_tile<format>(sums, p, row, column, count);
+}
+
 /// Completes `rows` rows of sums that wait in a buffer, one vector wide at a time.
 template <Format format, int rows>
 void finish_buffered(const float* buffer, const Product& p, int64_t row) {
-  for (int64_t column = 0; column < p.columns; column += lanes) {
-    Floats sums[rows][1];
-    CAMSHAFT_UNROLL
-    for (int r = 0; r < rows; ++r) sums[r][0] = load(buffer + r * panel_width + column);
-    finish_tile<format>(sums, p, row, column, p.columns - column);
-  }
+  for (int64_t column = 0; column < p.columns; column += lanes)
+    finish_part<format, rows, 1>(buffer, p, row, column, p.columns - column);
 }
 
 /// A tile whose last vector is partial goes through a buffer.
