@@ -8,14 +8,15 @@
 
 namespace camshaft::cpu {
 
-/// Starts to take a cache line from whichever core holds it. The builtin would only ask to share it, on x86.
-inline void prefetch_to_write(const void* address) {
+// These start to fetch a cache line: to read it, or to take it from whichever core holds it. They avoid the builtin,
+// since GCC drops the calls to a function that does nothing else, and on x86 it would only ask to share the line.
 #if defined(__x86_64__)
-  asm volatile("prefetchw (%0)" : : "r"(address));
+inline void prefetch_to_read(const void* address) { asm volatile("prefetcht0 (%0)" : : "r"(address)); }
+inline void prefetch_to_write(const void* address) { asm volatile("prefetchw (%0)" : : "r"(address)); }
 #else
-  __builtin_prefetch(address, 1);
+inline void prefetch_to_read(const void* address) { asm volatile("prfm pldl1keep, [%0]" : : "r"(address)); }
+inline void prefetch_to_write(const void* address) { asm volatile("prfm pstl1keep, [%0]" : : "r"(address)); }
 #endif
-}
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
 

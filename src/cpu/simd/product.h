@@ -116,16 +116,15 @@ template <Format format, int rows, int vectors>
 HWY_INLINE void prefetch_finish(const Product& p, int64_t row) {
   constexpr int64_t word = sizeof(float), wide = vectors * lanes * word,
                     narrow = wide / (sums_integers<format> ? 4 : 2);
-  const auto to_read = [](const char* line) { __builtin_prefetch(line); };
   const Rows narrow_out = p.narrow.out.data != nullptr ? p.narrow.out : p.narrow.later_out;
   if (format != Format::f32 && narrow_out.data != nullptr)
     for_each_line<rows, narrow>(narrow_out, row, prefetch_to_write);
   else if (!p.accumulate)
     for_each_line<rows, wide>({p.c, p.c_stride * word}, row, prefetch_to_write);
   if (format != Format::f32 && p.narrow.residual.data != nullptr)
-    for_each_line<rows, narrow>(p.narrow.residual, row, to_read);
+    for_each_line<rows, narrow>(p.narrow.residual, row, prefetch_to_read);
   else if (p.finish.residual != nullptr)
-    for_each_line<rows, wide>({p.finish.residual, p.finish.residual_stride * word}, row, to_read);
+    for_each_line<rows, wide>({p.finish.residual, p.finish.residual_stride * word}, row, prefetch_to_read);
 }
 
 /// Computes `rows` rows of whole vectors, from `row` on.
