@@ -39,7 +39,8 @@ GemmLaunch::GemmLaunch(const Device& device, const Step& step, const SizeValues&
 void GemmLaunch::plan() {
   batch_.merge(0, batch_.rank());
   plan_chunks();
-  blocking_.emplace(right_.panels(), element_count(batch_.shape), rows_, pool.size(), !epilogue_.works_in_place());
+  const bool buffers_sums = !epilogue_.works_in_place() && epilogue_.start().rest().has_value();
+  blocking_.emplace(right_.panels(), element_count(batch_.shape), rows_, pool.size(), buffers_sums);
   most_rows_ = blocking_->most_rows();
   if (unit_ != nullptr) plan_squares();
   left_.reserve_rows(*this, most_rows_);
