@@ -13,10 +13,10 @@ constexpr size_t longest_chain = 8;
 /// Both are parts of a core's second-level cache.
 constexpr int64_t weight_bytes = int64_t{480} << 10, spilling_bytes = int64_t{192} << 10;
 
-/// The part of that cache for the lines between a chain's steps.
+/// The part of that cache for the lines between a chain's steps: what the weights and the streams in and out leave.
 int64_t band_bytes() {
   static const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  return std::clamp<int64_t>(cache * 3 / 8, 256 << 10, 768 << 10);
+  return std::clamp<int64_t>(cache - (640 << 10), 256 << 10, 768 << 10);
 }
 
 struct Lines {
