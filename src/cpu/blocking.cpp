@@ -33,6 +33,8 @@ void Blocking::cut_for_vectors(bool shares_columns, bool buffers_sums) {
     // Results that are not prefetched are best written in long rows, and so a few at a time.
     if ((output_stays_ || buffers_sums) && columns_ > depth_ && columns_ >= 4 * panel_width_)
       row_blocks_ = ceil_div(tiles_, 4);
+  } else if (rows_ == 1) {
+    column_blocks_ = ceil_div(panels_, tile_rows);  // As many as a `RowMultiplier` takes.
   } else {
     // It streams past, so each panel should meet as many rows as can stay in the cache meanwhile.
     row_blocks_ = ceil_div(tiles_, 44);

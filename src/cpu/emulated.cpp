@@ -68,6 +68,11 @@ void multiply_plainly(const Product& p) {
   }
 }
 
+template <class Sum>
+void multiply_row_plainly(const Product& first, int64_t panels, int64_t panel_step) {
+  for (Product p = first; panels > 0; --panels, p.b += panel_step, p.c += p.columns) multiply_plainly<Sum>(p);
+}
+
 uint32_t& word_in(const Squares& factor, uint64_t row, uint64_t column) {
   float* first = factor.data + row / square * factor.down + column / square * factor.across;
   return reinterpret_cast<uint32_t*>(first)[row % square * factor.stride + column % square];
@@ -103,6 +108,8 @@ std::vector<Routines> emulated_routines(Routines best) {
   best.has_quick_integers = true;
   best.multiply[static_cast<int>(Format::bf16)] = multiply_plainly<float>;
   best.multiply[static_cast<int>(Format::u8i8)] = multiply_plainly<uint32_t>;
+  best.multiply_row[static_cast<int>(Format::bf16)] = multiply_row_plainly<float>;
+  best.multiply_row[static_cast<int>(Format::u8i8)] = multiply_row_plainly<uint32_t>;
   best.matrix_unit = nullptr;
   if (best.panel_width < square) return {best};
   Routines with_unit = best;

@@ -115,6 +115,8 @@ class RightFactor {
     void prepare(const Frame& frame);
     const float* panel(int64_t matrix, int64_t panel) const;
     int64_t stride(int64_t panel) const { return in_place_ ? matrices_.row_stride : panels_.stride(panel); }
+    /// The words from a whole panel to the next.
+    int64_t panel_step() const { return in_place_ ? panels_.width() : panels_.offset(0, 1); }
     const Panels& panels() const { return panels_; }
     const Matrices& matrices() const { return matrices_; }
 

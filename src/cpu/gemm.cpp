@@ -33,6 +33,7 @@ GemmLaunch::GemmLaunch(const Device& device, const Step& step, const SizeValues&
       epilogue_(*this, step, sizes, right.format() == Format::f32 ? Finishes::yes : Finishes::narrow),
       unit_(right_.panels().unit()),
       multiply_(routines.multiplier(right.format(), unit_)),
+      multiply_row_(routines.multiply_row[static_cast<int>(right.format())]),
       is_f32_(right.format() == Format::f32),
       prepared_rows_(pool.size()) {}
 
@@ -57,8 +58,8 @@ void GemmLaunch::plan_chunks() {
   const int64_t depth = segments == 0 ? 0 : right_.panels().given_depth() / segments;
   if (depth == 0) {
     chunks_.push_back({});
-  } else if (unit_ != nullptr) {
-    // It gains more from keeping its sums in registers throughout.
+  } else if (unit_ != nullptr || is_one_row()) {
+    // These gain more from keeping their sums in registers throughout.
     chunks_.push_back({0, segments, 0, depth, 0});
   } else if (depth <= most) {
     const int64_t step = ceil_div(segments, ceil_div(segments, most / depth));
@@ -165,11 +166,47 @@ void GemmLaunch::set_squares(Product& product, const Frame& frame, bool is_gathe
   product.gathering = is_gathered ? Gathering::no : (panels.count() == 1 ? Gathering::by_bands : Gathering::all);
 }
 
+Block GemmLaunch::block_of(const Task& task) const {
+  const int64_t left_edge = right_.panels().column(task.first_panel);
+  return {batch_.offset(first_row, task.batch) + task.row, task.rows,
+          batch_.offset(first_column, task.batch) + left_edge, right_.panels().column(task.end_panel) - left_edge};
+}
+
+/// Sums a row's whole panels several at a time. Products without depth then finish them.
+void GemmLaunch::run_row(const Frame& frame, const Task& task, int thread) const {
+  const Panels& panels = right_.panels();
+  const Block block = block_of(task);
+  const Rows sums = epilogue_.sums(frame, block, thread);
+  const float* left = left_.rows(frame, batch_.offset(left_start, task.batch), 1, thread, /*again=*/false);
+  const auto product_with = [&](int64_t panel) {
+    return Product{.rows = 1,
+                   .columns = panels.columns(panel),
+                   .depth = panels.depth(),
+                   .a = left,
+                   .b = right_.panel(task.matrix, panel),
+                   .b_stride = right_.stride(panel),
+                   .c = sums.row<float>(0) + (panel - task.first_panel) * panels.width()};
+  };
+  const int64_t end_of_whole = task.first_panel + block.columns / panels.width();
+  for (int64_t panel = task.first_panel; panel < end_of_whole; panel += tile_rows)
+    multiply_row_(product_with(panel), std::min(tile_rows, end_of_whole - panel), right_.panel_step());
+
+  ColumnFactors factors;
+  for (int64_t panel = task.first_panel; panel < task.end_panel; ++panel) {
+    Product product = product_with(panel);
+    product.accumulate = panel < end_of_whole;
+    if (product.accumulate) product.depth = 0;
+    set_finish(product, frame, block.row, block.column + (panel - task.first_panel) * panels.width(), factors);
+    multiply_(product);
+  }
+  epilogue_.complete(frame, block, sums, thread);
+}
+
 void GemmLaunch::run_task(const Frame& frame, const Task& task, int thread) const {
+  if (is_one_row()) return run_row(frame, task, thread);
   const Panels& panels = right_.panels();
   const int64_t start = batch_.offset(left_start, task.batch), left_edge = panels.column(task.first_panel);
-  const Block block{batch_.offset(first_row, task.batch) + task.row, task.rows,
-                    batch_.offset(first_column, task.batch) + left_edge, panels.column(task.end_panel) - left_edge};
+  const Block block = block_of(task);
   const bool again = task.index >= 0 && !prepared_rows_.change(thread, task.index / blocking_->column_blocks());
   const bool is_gathered = again && unit_ != nullptr;
   const float* const* table =

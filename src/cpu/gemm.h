@@ -51,6 +51,7 @@ class GemmLaunch : public BandedLaunch {
     int64_t matrix;
   };
 
+  bool is_one_row() const { return rows_ == 1 && !window_ && unit_ == nullptr; }
   void plan_chunks();
   void plan_squares();
   Task task_at(int64_t index) const;
@@ -60,12 +61,15 @@ class GemmLaunch : public BandedLaunch {
   void aim(Product& product, const Task& task, size_t chunk, int64_t panel) const;
   void set_finish(Product& product, const Frame& frame, int64_t row, int64_t column, ColumnFactors& factors) const;
   void set_squares(Product& product, const Frame& frame, bool is_gathered, int thread) const;
+  Block block_of(const Task& task) const;
+  void run_row(const Frame& frame, const Task& task, int thread) const;
   void run_task(const Frame& frame, const Task& task, int thread) const;
 
   RightFactor::Bound right_;
   Epilogue epilogue_;
   const MatrixUnit* unit_;
   Multiplier multiply_;
+  RowMultiplier multiply_row_;
   bool is_f32_;
   mutable PreparedItems prepared_rows_;
   std::vector<Chunk> chunks_;

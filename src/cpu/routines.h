@@ -175,6 +175,9 @@ struct Product {
   Gathering gathering = Gathering::no;
 };
 using Multiplier = void (*)(const Product&);
+/// Writes the bare sums of one row, from `a`, with up to `tile_rows` whole panels that lie `panel_step` words apart.
+/// A single row waits for memory, which is quickest when it is read in several places at once.
+using RowMultiplier = void (*)(const Product&, int64_t panels, int64_t panel_step);
 
 /// Multiplies many times as fast as vectors do. It reads whole squares, which must have zeros beyond the factors'
 /// depth, and it does not `accumulate`.
@@ -285,6 +288,7 @@ struct Routines {
   /// By `Format`; null where the instructions are missing.
   std::array<Multiplier, format_count> multiply;
   bool has(Format format) const { return multiply[static_cast<int>(format)] != nullptr; }
+  std::array<RowMultiplier, format_count> multiply_row;  ///< Only for the formats that it `has`.
   const MatrixUnit* matrix_unit = nullptr;
   /// The matrix unit, if there is one and it takes this format.
   const MatrixUnit* unit_for(Format format) const {

@@ -24,6 +24,23 @@ TEST(MatMul, EveryTileShape) {
   expect_matches(m);
 }
 
+/// One row meets several panels at a time, so these have each number of them on each instruction set.
+TEST(MatMul, OneRow) {
+  TestGraph m;
+  for (const int64_t width : {8, 16, 64}) {
+    for (int64_t panels = 1; panels <= 7; ++panels) {
+      const int64_t columns = panels * width + panels % 2 * 3;
+      m.output(relu(matmul(m.input({1, 9}), m.weight({9, columns})) + m.weight({columns}) + m.input({1, columns})));
+      m.output(matmul(m.input({1, 9}, DType::i8), m.weight({9, columns}, DType::i8)));
+      m.output(matmul(m.input({1, 9}, DType::u8), m.weight({9, columns}, DType::i8) / 2));
+    }
+  }
+  m.output(matmul(m.input({9, 1, 5}), m.input({9, 5, 848})));
+  m.output(cast(gelu(matmul(m.input({1, 600}), m.weight({600, 850}))), DType::f16));
+  m.output(ConvCase{{1, 1, 1, 24}, {300, 1, 1, 12}, 2}.conv(m.input({1, 1, 1, 24}), m.weight({300, 1, 1, 12})));
+  expect_matches(m, long_sums);
+}
+
 TEST(MatMul, WeightsAndActivations) {
   for (const auto [rows, depth, columns] : {ProductSize{1, 1, 1},
                                             {1, 700, 131},

@@ -77,7 +77,7 @@ TEST(Int8, Requantization) {
 /// With scales that are powers of two, nothing rounds but what is meant to, and so ties are tested too.
 TEST(Int8, EveryFormOfRescaling) {
   for (const auto [rows, depth, columns] :
-       {std::array<int64_t, 3>{12, 8, 112}, {13, 8, 85}, {5, 2100, 70}, {6, 8, 1}}) {
+       {std::array<int64_t, 3>{12, 8, 112}, {13, 8, 85}, {5, 2100, 70}, {6, 8, 1}, {1, 40, 213}}) {
     SCOPED_TRACE(format("{} x {} x {}", rows, depth, columns));
     TestGraph m;
     const auto wholes = [&](const Shape& shape) { return cast(m.weight(shape, DType::i4), DType::f32); };
@@ -167,6 +167,7 @@ TEST(Bf16, Products) {
     for (const int64_t columns : {16, 32, 48, 64}) m.output(matmul(input({rows, 5}), weight({5, columns})));
   }
   m.output(relu(matmul(input({2, 7, 1101}), weight({1101, 83})) + input({2, 7, 83})));
+  m.output(relu(matmul(input({1, 41}), weight({41, 470})) + input({1, 470})));
   for (const ConvCase& c : conv_cases) m.output(c.conv(input(c.input), weight(c.filters)));
   expect_matches(m, {.tolerance = long_sums.tolerance, .tactic = "gemm", .precision = Precision::bf16});
   if (!has_instruction_set("avx512-bf16"))

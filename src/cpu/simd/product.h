@@ -255,6 +255,24 @@ void multiply(const Product& p) {
   }
 }
 
+template <Format format, int most = tile_rows>
+void multiply_row(const Product& p, int64_t panels, int64_t panel_step) {
+  if constexpr (most > 1) {
+    if (panels < most) return multiply_row<format, most - 1>(p, panels, panel_step);
+  }
+#define CAMSHAFT_EACH_SUM \
+  CAMSHAFT_UNROLL for (int i = 0; i < most; ++i) CAMSHAFT_UNROLL for (int v = 0; v < tile_vectors; ++v)
+  Floats sums[most][tile_vectors];
+  CAMSHAFT_EACH_SUM sums[i][v] = splat(0);
+  const float* b = p.b;
+  for (int64_t k = 0; k < p.depth; ++k, b += p.b_stride) {
+    const Floats left = splat(p.a[k]);
+    CAMSHAFT_EACH_SUM sums[i][v] = add_products<format>(left, load(b + i * panel_step + v * lanes), sums[i][v]);
+  }
+  CAMSHAFT_EACH_SUM store(sums[i][v], p.c + i * panel_width + v * lanes);
+#undef CAMSHAFT_EACH_SUM
+}
+
 inline void dequantize(const Dequantization& given) {
   const Dequantization d = given;  // A copy cannot alias the stores.
   Floats scales[tile_vectors], zeros[tile_vectors];

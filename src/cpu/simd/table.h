@@ -30,6 +30,8 @@ inline Routines make_routines(std::string_view name) {
 #else
       .multiply = {multiply<Format::f32>, nullptr, multiply<Format::i16>},
 #endif
+      .multiply_row = {multiply_row<Format::f32>, multiply_row<Format::bf16>, multiply_row<Format::i16>,
+                       multiply_row<Format::u8i8>, multiply_row<Format::u8i7>},
       .dots = dots,
       .dequantize = dequantize,
       .weighted_sweep = sweep<SweepKind::weighted>,
