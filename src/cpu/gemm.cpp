@@ -59,7 +59,7 @@ void GemmLaunch::plan_chunks() {
   if (depth == 0) {
     chunks_.push_back({});
   } else if (unit_ != nullptr || is_one_row()) {
-    // These gain more from keeping their sums in registers throughout.
+    // These keep their sums in registers throughout. Even for one row, `set_finish` counts from the last chunk.
     chunks_.push_back({0, segments, 0, depth, 0});
   } else if (depth <= most) {
     const int64_t step = ceil_div(segments, ceil_div(segments, most / depth));

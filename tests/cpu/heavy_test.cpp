@@ -35,6 +35,7 @@ TEST(MatMul, OneRow) {
       m.output(matmul(m.input({1, 9}, DType::u8), m.weight({9, columns}, DType::i8) / 2));
     }
   }
+  m.output(matmul(m.input({1, 2100}, DType::i8), m.weight({2100, 140}, DType::i8)));
   m.output(matmul(m.input({9, 1, 5}), m.input({9, 5, 848})));
   m.output(cast(gelu(matmul(m.input({1, 600}), m.weight({600, 850}))), DType::f16));
   m.output(ConvCase{{1, 1, 1, 24}, {300, 1, 1, 12}, 2}.conv(m.input({1, 1, 1, 24}), m.weight({300, 1, 1, 12})));
